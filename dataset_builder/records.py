@@ -1,0 +1,64 @@
+"""The one record that every source of data converts to: a photo, its captions and their boxed phrases."""
+
+from dataclasses import dataclass, field
+
+from datasets import Features, Image, List, Value
+
+Box = list[float]  # x0, y0, x1, y1 in pixels of the upright photo
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """`text[start:end]` of a caption. It has no boxes if it names the scene or nothing visible."""
+
+    start: int
+    end: int
+    types: list[str]
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A cloze case: mask `text[start:end]`, then name `word` and find `boxes`."""
+
+    word: str
+    start: int
+    end: int
+    boxes: list[Box]
+
+
+@dataclass(frozen=True)
+class Caption:
+    number: int  # counts from 1 within its photo, and survives the removal of other captions
+    text: str
+    phrases: list[Phrase]
+    cases: list[Case] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Photo:
+    photo_id: str
+    width: int
+    height: int
+    captions: list[Caption]
+    image: str | None = None  # path of the file
+
+
+_SPAN = {"start": Value("int32"), "end": Value("int32"), "boxes": List(List(Value("float64"), length=4))}
+
+FEATURES = Features(
+    {
+        "photo_id": Value("string"),
+        "image": Image(),
+        "width": Value("int32"),
+        "height": Value("int32"),
+        "captions": List(
+            {
+                "number": Value("int32"),
+                "text": Value("string"),
+                "phrases": List({**_SPAN, "types": List(Value("string"))}),
+                "cases": List({"word": Value("string"), **_SPAN}),
+            }
+        ),
+    }
+)

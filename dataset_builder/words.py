@@ -1,0 +1,54 @@
+"""GOVA's word lists, and what counts as an occurrence of a word."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# Both lists are the paper's (Ma, Pan and Chai, 2023).
+SEEN_WORDS = tuple(
+    """baby ball beach bench bike black blond blue boy brown building car child dark dog dress face female field
+    floor food girl glasses grass gray green guitar guy hair hand hat head horse jacket jeans lady large little long
+    man orange pants person player red shirt sidewalk sign small snow street striped table top wall water white
+    woman yellow young""".split()
+)
+PAPER_UNSEEN_WORDS = tuple(
+    """aged bamboo barefoot brush button cafe cheese circular classroom crosswalk diverse doctor donkey elephant
+    fluffy foreign gym heart newborn pan pizza product security sink star steep stove student teacher telephone
+    warm""".split()
+)
+# Ours: each is one RoBERTa token and is boxed in 50 to 85 photos of the 8k subset.
+SUBSET_UNSEEN_WORDS = tuple("bed bird bridge camera chair flowers fountain leash scarf stairs vest window".split())
+
+WORD = re.compile(r"[^\W\d_]+")
+
+
+def fold(text: str) -> str:
+    """Drop letter case and accents, so that "Café" is "cafe"."""
+    if text.isascii():
+        return text.lower()
+    return "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+
+
+def clean_words(words: Iterable[str]) -> list[str]:
+    """Distinct words in the form that cases use."""
+    cleaned = sorted({fold(word.strip()) for word in words})
+    for word in cleaned:
+        if not WORD.fullmatch(word):
+            raise ValueError(f"a held-out word must be one word of letters, got {word!r}")
+    return cleaned
+
+
+def in_any_number(words: Iterable[str]) -> set[str]:
+    """Each word with its singular and its plurals."""
+    import inflect  # takes seconds to import, and only preparing data needs it
+
+    grammar = inflect.engine()
+    forms = set()
+    for word in words:
+        for form in (word, grammar.singular_noun(word) or word):
+            forms |= {form, form + "s", grammar.plural_noun(form)}
+    return forms
+
+
+def mentions(text: str, forms: set[str]) -> bool:
+    return not forms.isdisjoint(WORD.findall(fold(text)))
