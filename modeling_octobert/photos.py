@@ -1,0 +1,49 @@
+"""Opens a photo, in whatever form it comes, as an upright RGB image."""
+
+import io
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+
+def load_photo(source: Any) -> Image.Image:
+    """From a path, a file's bytes, a PIL image, an array of 8-bit pixels, or a `datasets` image."""
+    if isinstance(source, Mapping):
+        source = source.get("bytes") or source.get("path")
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    try:
+        if isinstance(source, Image.Image):
+            return _upright_rgb(source)
+        if isinstance(source, np.ndarray):
+            return _upright_rgb(_from_array(source))
+        if not isinstance(source, str | os.PathLike | bytes):
+            raise ValueError(f"image must be a path, a PIL image or an array, got {type(source).__name__}")
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else os.path.expanduser(source)) as image:
+            return _upright_rgb(image)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{name}: no such photo") from error
+    except UnidentifiedImageError as error:
+        raise ValueError(f"{name}: not a photo in a format that Pillow reads, such as JPEG or PNG") from error
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{name}: not a readable photo ({error})") from error
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
+        raise ValueError(
+            f"an image array must be uint8 of (height, width) or (height, width, 3 or 4), "
+            f"got {pixels.dtype} of {pixels.shape}"
+        )
+    return Image.fromarray(pixels)
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # converting would clip 16-bit grey to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

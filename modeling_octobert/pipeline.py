@@ -1,0 +1,65 @@
+"""`pipeline("grounded-fill-mask")`."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from transformers import Pipeline
+
+from .answers import answer
+from .photos import load_photo
+from .processing import OctoBertProcessor
+from .questions import parse_row
+
+
+class GroundedFillMaskPipeline(Pipeline):
+    """Names and locates the masked words of a caption, and locates its phrases.
+
+    A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span) and
+    "targets" (a word to score for each mask). One row gives one result, and a list a list; any other iterable,
+    such as a dataset, gives an iterator. `top_k` is the number of words for each mask.
+    """
+
+    _load_processor = True
+    _load_image_processor = False
+    _load_video_processor = False
+    _load_feature_extractor = False
+    _load_tokenizer = False
+
+    processor: OctoBertProcessor
+
+    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+        if isinstance(inputs, Mapping | str | bytes) or not isinstance(inputs, Iterable):
+            return super().__call__(inputs, **kwargs)
+        results = self._each(inputs, kwargs)
+        return list(results) if isinstance(inputs, list | tuple) else results
+
+    def _each(self, rows: Iterable[Any], kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        # Rows run one by one, whatever `batch_size` is, so that none depends on its neighbours.
+        for index, row in enumerate(rows):
+            try:
+                yield super().__call__(row, **kwargs)
+            except (ValueError, FileNotFoundError) as error:
+                raise type(error)(f"row {index}: {error}") from error
+
+    def _sanitize_parameters(self, top_k: int | None = None, **_: Any) -> tuple[dict[str, Any], ...]:
+        if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
+            raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")
+        return {}, {} if top_k is None else {"top_k": top_k}, {}
+
+    def preprocess(self, row: Any) -> dict[str, Any]:
+        question = parse_row(self.processor, row)
+        photo = load_photo(row["image"])
+        pixel_values = self.processor.normalize(self.processor.resize(photo))[None]
+        return {"question": question, "size": photo.size, "pixel_values": pixel_values}
+
+    def _forward(self, inputs: dict[str, Any], top_k: int = 5) -> dict[str, Any]:
+        photo = self.model.encode_photos(inputs["pixel_values"])
+        return answer(self.model, self.processor, photo, inputs["size"], [inputs["question"]], top_k)[0]
+
+    def postprocess(self, result: dict[str, Any]) -> dict[str, Any]:
+        return result
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)

@@ -1,0 +1,88 @@
+"""What the model's stages hand to each other. B is the batch, T tokens, V visual tokens, Q objects, L layers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+from transformers.utils import ModelOutput
+
+IGNORED = -100  # the label of a token that is not predicted
+
+
+class PhotoFeatures(NamedTuple):
+    """The vision tower's output. It does not depend on the caption, so it can be kept."""
+
+    states: Tensor  # (B, V, width)
+    geometry: Tensor  # (B, V, 4) boxes as cx, cy, w, h for regions; (B, V, 2) y and x in 0..1 for grid cells
+    mask: Tensor  # (B, V), true where real
+
+
+class Features(NamedTuple):
+    photo: PhotoFeatures
+    input_ids: Tensor  # (B, T)
+    text_states: Tensor  # (B, T, width)
+    text_mask: Tensor  # (B, T), true where real
+
+
+class Embedded(NamedTuple):
+    """The encoder's input, visual tokens first. Biases are added to attention scores, and broadcast over them."""
+
+    states: Tensor  # (B, V + T, hidden)
+    bias: Tensor  # (B, heads, V + T, V + T)
+    text_bias: Tensor | None  # (B, heads, T, T), for the text decoder
+    positions: Tensor | None = None  # like `states`; added to queries and keys, never to values
+    hints: Tensor | None = None  # (B, V, T, n): how well the vision tower thinks a region fits a token
+
+
+class Queries(NamedTuple):
+    """The object decoder's input."""
+
+    states: Tensor  # (B, Q, hidden)
+    positions: Tensor | None
+    self_bias: Tensor | None
+    cross_bias: Tensor
+
+
+class Grounding(NamedTuple):
+    """What the heads make of each layer of the object decoder."""
+
+    boxes: Tensor  # (L, B, Q, 4) as cx, cy, w, h in 0..1
+    alignment_logits: Tensor  # (L, B, Q, token positions)
+    query_embeds: Tensor | None = None  # (L, B, Q, n), unit vectors
+    token_embeds: Tensor | None = None  # (B, T, n), unit vectors
+
+
+class Targets(NamedTuple):
+    boxes: Tensor  # (B, G, 4) as cx, cy, w, h in 0..1
+    tokens: Tensor  # (B, G, T), true where the token is in a phrase of the box; a padded box has none
+    masked: Tensor  # (B, T), true where a word is predicted
+
+
+class Counts(NamedTuple):
+    """What the loss terms are averaged over."""
+
+    words: Tensor
+    boxes: Tensor
+    phrase_tokens: Tensor
+
+
+@dataclass
+class OctoBertOutput(ModelOutput):
+    """
+    Args:
+        loss: the recipe's weighted total, given `labels` or `target_boxes`.
+        loss_dict: its terms, unweighted.
+        logits: (batch, tokens, vocabulary), or (selected tokens, vocabulary) with `word_positions`.
+        pred_boxes: (batch, objects, 4) as cx, cy, w, h, in 0..1 of the upright photo.
+        alignment_logits: (batch, objects, token positions): how well each object fits each token. In `compact` its
+            sigmoid estimates the box's IoU with the token's referent. In `paper` it is a softmax over 256
+            positions, of which the last is "no object".
+        layer_outputs: boxes and alignment after each layer of the object decoder.
+    """
+
+    loss: Tensor | None = None
+    loss_dict: dict[str, Tensor] | None = None
+    logits: Tensor | None = None
+    pred_boxes: Tensor | None = None
+    alignment_logits: Tensor | None = None
+    layer_outputs: dict[str, Tensor] | None = None

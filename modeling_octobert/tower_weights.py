@@ -1,0 +1,52 @@
+"""Fetches the towers' stock weights, which a thin checkpoint leaves out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+
+from .configuration import OctoBertConfig
+
+TOWERS = ("text_tower", "vision_tower")
+_TIED = {
+    "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
+    "lm_head.decoder.bias": "lm_head.bias",
+}
+
+
+def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> str:
+    try:
+        return str(cached_file(source, name, revision=revision, **hub_kwargs))
+    except OSError as error:
+        raise OSError(
+            f"cannot get {name} of {source}: it is not on this machine, and could not be downloaded from "
+            "huggingface.co. The first use needs the network; later ones do not"
+        ) from error
+
+
+def read_tensors(file: str, names: Iterable[str] | None = None) -> dict[str, Tensor]:
+    try:
+        with safe_open(file, "pt") as tensors:
+            return {name: tensors.get_tensor(name) for name in (tensors.keys() if names is None else names)}
+    except SafetensorError as error:
+        raise OSError(f"{file}: damaged, or not the weights expected ({error})") from error
+
+
+def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any) -> dict[str, Tensor]:
+    """Read these keys of the model's state from the towers' own files, and nothing else from them."""
+    names: dict[str, dict[str, str]] = {}
+    for key in keys:
+        tower, _, name = key.partition(".")
+        if tower == "text_tower" and not name.startswith(("roberta.", "lm_head.")):  # a RoBERTa with no head
+            name = f"roberta.{name}"
+        names.setdefault(tower, {})[key] = _TIED.get(name, name)
+    weights = {}
+    for tower, wanted in names.items():
+        if (source := getattr(config, tower)) is None:
+            raise OSError(f"the checkpoint has no weights for its {tower}, and its config does not say where they are")
+        file = tower_file(source, getattr(config, f"{tower}_revision"), SAFE_WEIGHTS_NAME, **hub_kwargs)
+        tensors = read_tensors(file, set(wanted.values()))
+        weights |= {key: tensors[name] for key, name in wanted.items()}
+    return weights
