@@ -1,0 +1,1 @@
+"""The `octobert` command. These files parse arguments and print; they import torch only to run."""

@@ -1,0 +1,70 @@
+"""The `octobert` command."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "predict": "predict",
+    "prepare": "prepare",
+    "pretrain": "pretrain",
+    "evaluate": "evaluate_model",  # a script named evaluate.py would shadow the library
+    "convert": "convert",
+}
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="octobert", description="Grounded word learning: name a word, and point at it."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module_name in COMMANDS.items():
+        module = import_module(f"hub_scripts.{module_name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args, rest = parser.parse_known_args(argv)
+    if "trainer_flags" in args:
+        args.trainer_flags = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+
+    _quieten_libraries()
+    try:
+        return args.run(args)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(f"octobert {args.command}: error: {one_line(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _quieten_libraries() -> None:
+    """Keep our own messages and the bars of downloads, and drop notes on retries and on loading each weight."""
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    ours = logging.getLogger("modeling_octobert")
+    if not ours.handlers:
+        ours.addHandler(logging.StreamHandler())
+        ours.setLevel(logging.INFO)
+
+
+def hide_weight_bars() -> None:
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **kwargs | {"disable": True}))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

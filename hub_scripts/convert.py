@@ -1,0 +1,23 @@
+"""Turn one of the authors' checkpoints into a normal one."""
+
+import argparse
+from pathlib import Path
+
+from hub_scripts.cli import hide_weight_bars
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a .pth file, or a Hub id such as sled-umich/OctoBERT")
+    parser.add_argument("--output", type=Path, required=True, metavar="MODEL", help="a new folder")
+    parser.add_argument(
+        "--filename", default="plain_model.pth", help="the file in a Hub repository (default: %(default)s)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from modeling_octobert.training.conversion import convert
+
+    hide_weight_bars()
+    convert(args.source, args.output, args.filename)
+    print(f"The model is in {args.output}")
+    return 0

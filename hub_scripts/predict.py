@@ -1,0 +1,121 @@
+"""Name the masked words of a caption, and locate them and any phrases in a photo."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hub_scripts.cli import hide_weight_bars, one_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("photo", nargs="?", type=Path, metavar="PHOTO")
+    parser.add_argument("text", nargs="?", metavar="TEXT", help='a caption, such as "A <mask> on a sofa."')
+    parser.add_argument("--phrase", action="append", default=[], help="words of the caption to locate; may be repeated")
+    parser.add_argument("--target", action="append", default=[], help="a word to score; one for each mask, in order")
+    parser.add_argument("--draw", type=Path, metavar="OUT.png", help="save the photo with the boxes")
+    parser.add_argument(
+        "--input", type=Path, metavar="ROWS.jsonl", help='rows of {"image", "text"} in place of PHOTO and TEXT'
+    )
+    parser.add_argument("--json", action="store_true", help="print one line of JSON for each row")
+    parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
+    parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.input is None and args.text is None:
+        raise ValueError("give PHOTO and TEXT, or --input")
+    if args.input and (args.photo or args.phrase or args.target or args.draw):
+        raise ValueError("--input takes the place of PHOTO, TEXT, --phrase and --target, and cannot --draw")
+    if args.top_k < 1:
+        raise ValueError(f"--top-k must be at least 1, got {args.top_k}")
+    if args.input:
+        return _run_file(args)
+    if args.draw and args.draw.resolve() == args.photo.resolve():
+        raise ValueError(f"{args.draw}: --draw would overwrite the photo itself")
+
+    from modeling_octobert.drawing import draw, save_picture
+    from modeling_octobert.photos import load_photo
+
+    try:
+        photo = load_photo(args.photo)
+        row = {"image": photo, "text": args.text, "phrases": args.phrase, "targets": args.target}
+        result = _pipeline(args.model, args.top_k)(row)
+    except (ValueError, OSError) as error:
+        if args.json:
+            print(json.dumps({"error": one_line(error)}))
+        raise
+    print(json.dumps(result) if args.json else _readable(result))
+    if args.draw:
+        save_picture(draw(photo, result), args.draw)
+    return 0
+
+
+def _pipeline(checkpoint: str | None, top_k: int) -> Any:
+    from modeling_octobert import DEFAULT_CHECKPOINT, GroundedFillMaskPipeline
+    from modeling_octobert.loading import load_checkpoint
+
+    hide_weight_bars()
+    model, processor = load_checkpoint(checkpoint or DEFAULT_CHECKPOINT)
+    return GroundedFillMaskPipeline(model=model, processor=processor, device=model.device, top_k=top_k)
+
+
+def _run_file(args: argparse.Namespace) -> int:
+    if not args.input.exists():
+        raise FileNotFoundError(f"{args.input}: no such file")
+    if not sum(1 for _ in _lines(args.input)):
+        raise ValueError(f"{args.input}: has no rows")
+    pipeline, failed = _pipeline(args.model, args.top_k), False
+    for number, line in _lines(args.input):
+        try:
+            result = pipeline(_row(line, args.input.parent))
+        except (ValueError, OSError) as error:
+            result, failed = {"error": f"{args.input}, line {number}: {one_line(error)}"}, True
+            print(f"octobert predict: error: {result['error']}", file=sys.stderr)
+        if args.json:
+            print(json.dumps(result), flush=True)
+        elif "error" not in result:
+            print(f"line {number}\n{_readable(result)}", flush=True)
+    return int(failed)
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    """A byte that is not UTF-8 is kept, so that it spoils its own row alone."""
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
+        yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _row(line: str, folder: Path) -> dict[str, Any]:
+    try:
+        line.encode()
+        row = json.loads(line)
+    except UnicodeEncodeError:
+        raise ValueError("not UTF-8 text; save the file as UTF-8") from None
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(
+            f"not JSON ({getattr(error, 'msg', 'nested too deeply')}); each row is one object on one line"
+        ) from error
+    if not isinstance(row, dict):
+        raise ValueError(f'a row must be {{"image": ..., "text": ...}}, got {type(row).__name__}')
+    if isinstance(row.get("image"), str) and (beside := folder / row["image"]).exists():
+        row["image"] = beside
+    return row
+
+
+def _readable(result: dict[str, Any]) -> str:
+    lines = []
+    for number, mask in enumerate(result["masks"], 1):
+        lines.append(f"mask {number}: " + ", ".join(f"{word['word']} {word['score']:.1%}" for word in mask["words"]))
+        if target := mask.get("target"):
+            lines.append(f"  target {target['word']}: log PPL {target['log_ppl']:.2f}, rank {target['rank']}")
+        lines += _box_lines(mask["boxes"])
+    for phrase in result["phrases"]:
+        lines += [f'phrase "{phrase["text"]}":', *_box_lines(phrase["boxes"])]
+    return "\n".join(lines)
+
+
+def _box_lines(boxes: list[dict[str, Any]]) -> list[str]:
+    line = "  box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
+    return [line.format(score=found["score"], **found["box"]) for found in boxes] or ["  no box"]

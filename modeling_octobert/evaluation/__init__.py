@@ -1,0 +1,1 @@
+"""Runs models over the GOVA tests."""

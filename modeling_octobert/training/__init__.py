@@ -1,0 +1,1 @@
+"""Makes checkpoints: by pre-training, or from the authors' files."""

@@ -1,0 +1,115 @@
+"""The frozen towers of `compact`, behind a cache on disk.
+
+Nothing in it can go stale: a file is named after the weights and settings that filled it, and an entry after its
+input. Patch states are kept apart from regions, so other held-out words or more regions cost minutes, not the hour.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..evaluation.cloze import Towers
+from ..modeling import OctoBertForGroundedMaskedLM
+from ..owl_tower import REGION_MAX_IOU
+from ..processing import OctoBertProcessor
+from ..records import PhotoFeatures
+from .store import TensorStore
+
+_VERSION = 1  # raise it when the same weights and input would give another entry
+_BATCH_TOKENS = 2048
+_NOT_SETTINGS = ("_name_or_path", "transformers_version")
+
+
+def _digest(tensors: Mapping[str, Tensor], *settings: Any) -> str:
+    digest = hashlib.sha256(json.dumps([_VERSION, *settings], sort_keys=True, default=str).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:20]
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    return {key: value for key, value in config.to_dict().items() if key not in _NOT_SETTINGS}
+
+
+def photo_key(photo_file: bytes) -> bytes:
+    return hashlib.sha256(photo_file).digest()
+
+
+def _text_key(input_ids: Sequence[int]) -> bytes:
+    return np.array(input_ids, dtype="<i4").tobytes()
+
+
+def _batches_of_one_length(captions: Iterable[Sequence[int]]) -> Iterator[list[tuple[int, ...]]]:
+    distinct = sorted({tuple(ids) for ids in captions}, key=lambda ids: (len(ids), ids))
+    for length, group in groupby(distinct, key=len):
+        while rows := list(islice(group, _BATCH_TOKENS // length)):
+            yield rows
+
+
+class CachedTowers(Towers):
+    def __init__(self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path) -> None:
+        super().__init__(model, processor)
+        config, vision = model.config, model.vision_tower.state_dict()
+        nouns = vision.pop("nouns")
+        # What the processor makes of a test card stands for all its settings.
+        card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
+        vision["card"] = processor.normalize(processor.resize(card))
+        patches = _digest(vision, _settings(config.vision_config.vision_config))
+        regions = _digest({"nouns": nouns}, patches, config.num_queries, REGION_MAX_IOU)
+        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config))
+        self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
+        self.regions = TensorStore(folder / f"regions-{regions}.sqlite")
+        self.captions = TensorStore(folder / f"text-{text}.sqlite")
+
+    @torch.no_grad()
+    def add_photos(self, photo_files: Iterable[bytes]) -> None:
+        tower = self.model.vision_tower
+        missing = {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}
+        if new := [key for key in missing if key not in self.patches]:
+            states = tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
+            self.patches.update({key: {"states": row.half()} for key, row in zip(new, states, strict=True)})
+        if missing:
+            found = tower.regions(torch.stack([self.patches[key]["states"] for key in missing]).to(tower.nouns))
+            rows = zip(missing, found.states.half(), found.geometry, strict=True)
+            self.regions.update({key: {"states": states, "boxes": boxes} for key, states, boxes in rows})
+
+    @torch.no_grad()
+    def add_captions(self, captions: Iterable[Sequence[int]], share: tuple[int, int] = (0, 1)) -> None:
+        """`share` is this process's number, and how many take part."""
+        # Batches are fixed before the cache is consulted, so that a resumed run rounds as an unbroken one does.
+        for rows in islice(_batches_of_one_length(captions), share[0], None, share[1]):
+            if missing := [ids for ids in rows if _text_key(ids) not in self.captions]:
+                batch = torch.tensor(missing, device=self.model.device)
+                states = self.model.encode_text(batch, torch.ones_like(batch)).half()
+                self.captions.update(
+                    {_text_key(ids): {"states": row} for ids, row in zip(missing, states, strict=True)}
+                )
+
+    def photo(self, photo_file: bytes) -> PhotoFeatures:
+        self.add_photos([photo_file])
+        return read_photos(self.regions, [photo_key(photo_file)])
+
+    def text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        rows = [ids[real.bool()].tolist() for ids, real in zip(input_ids, attention_mask, strict=True)]
+        self.add_captions(rows)
+        return read_captions(self.captions, rows).to(input_ids.device)
+
+
+def read_photos(regions: TensorStore, keys: Iterable[bytes]) -> PhotoFeatures:
+    entries = [regions[key] for key in keys]
+    states, boxes = (torch.stack([entry[name] for entry in entries]).float() for name in ("states", "boxes"))
+    return PhotoFeatures(states, boxes, torch.ones(boxes.shape[:2], dtype=torch.bool))
+
+
+def read_captions(captions: TensorStore, rows: Iterable[Sequence[int]]) -> Tensor:
+    return pad_sequence([captions[_text_key(ids)]["states"] for ids in rows], batch_first=True).float()

@@ -1,0 +1,142 @@
+"""Training examples. Captions and photos stay on disk until a batch needs them."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import datasets
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..captions import Caption
+from ..photos import load_photo
+from ..processing import OctoBertProcessor, batch_pixels, batch_targets, box_targets, pad_rows
+from ..records import IGNORED
+from .augmentation import augment
+from .cached_towers import read_captions, read_photos
+from .masking import VIEWS, Masked, dealt_views, paper_masking
+from .store import TensorStore
+
+_RARE_TOKEN_STRIDE = 24
+
+
+class Pair(NamedTuple):
+    """A caption with its photo."""
+
+    name: str  # for messages
+    photo: int  # the row of the split
+    caption: Caption
+    phrases: list[dict[str, Any]]
+    boxes: Tensor
+    box_tokens: Tensor
+
+
+class Pairs:
+    def __init__(self, rows: datasets.Dataset, processor: OctoBertProcessor) -> None:
+        self.processor = processor
+        self.images = rows.select_columns("image")
+        self.annotations = rows.remove_columns("image")
+        self.places = np.array([(i, j) for i, row in enumerate(self.annotations) for j in range(len(row["captions"]))])
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: int) -> Pair:
+        photo, caption = self.places[index].tolist()
+        row = self.annotations[photo]
+        return self._pair(photo, row, row["captions"][caption])
+
+    def __iter__(self) -> Iterator[Pair]:
+        for photo, row in enumerate(self.annotations):
+            yield from (self._pair(photo, row, caption) for caption in row["captions"])
+
+    def photo_file(self, photo: int) -> bytes:
+        return self.images[photo]["image"]["bytes"]
+
+    def _pair(self, photo: int, row: dict[str, Any], caption: dict[str, Any]) -> Pair:
+        name = f"photo {row['photo_id']} caption {caption['number']}"
+        try:
+            encoded = self.processor.encode(caption["text"])
+            targets = box_targets(encoded, caption["phrases"], (row["width"], row["height"]))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+        return Pair(name, photo, encoded, caption["phrases"], *targets)
+
+
+class Example(NamedTuple):
+    step: int
+    pair: Pair
+    masked: Masked
+    pixels: Tensor | None = None
+
+
+def _text_batch(processor: OctoBertProcessor, examples: Sequence[Example]) -> dict[str, Any]:
+    labels = pad_rows([example.masked.labels for example in examples], IGNORED)
+    return {
+        **processor.batch_tokens([example.masked.input_ids for example in examples]),
+        **batch_targets([(example.pair.boxes, example.pair.box_tokens) for example in examples]),
+        "labels": labels,
+        "word_positions": labels != IGNORED,
+        "names": [example.pair.name for example in examples],
+    }
+
+
+class PaperExamples:
+    """Raw photos, with a fresh masking and crop each time."""
+
+    def __init__(self, pairs: Pairs, augmented: bool) -> None:
+        self.pairs = pairs
+        self.augmented = augmented
+        self.lengths = np.zeros(len(pairs))  # batches are not grouped by length
+
+    def get(self, index: int, step: int, rng: random.Random) -> Example:
+        pair, processor = self.pairs[index], self.pairs.processor
+        photo = load_photo(self.pairs.photo_file(pair.photo))
+        if self.augmented:
+            photo, boxes = augment(photo, pair.boxes, processor.image_size, rng)
+            pair = pair._replace(boxes=boxes)
+        else:
+            photo = processor.resize(photo)
+        masked = paper_masking(pair.caption, pair.phrases, processor.tokenizer, rng)
+        return Example(step, pair, masked, processor.normalize(photo))
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        photos = [example.pixels for example in examples if example.pixels is not None]
+        return _text_batch(self.pairs.processor, examples) | batch_pixels(photos)
+
+
+class CompactExamples:
+    """Each caption's fixed views, with the towers' outputs from the cache."""
+
+    def __init__(self, pairs: Pairs, photo_keys: list[bytes], regions: TensorStore, captions: TensorStore) -> None:
+        self.pairs = pairs
+        self.photo_keys = photo_keys
+        self.regions = regions
+        self.captions = captions
+        self.in_captions = torch.zeros(len(pairs.processor.tokenizer), dtype=torch.bool)
+        lengths = []
+        for pair in pairs:
+            lengths.append(len(pair.caption.input_ids))
+            self.in_captions[pair.caption.input_ids] = True
+        self.lengths = np.repeat(lengths, VIEWS)
+
+    def views(self, pair: Pair) -> list[Masked]:
+        return dealt_views(pair.caption, pair.phrases, self.pairs.processor.tokenizer.mask_token_id)
+
+    def get(self, index: int, step: int, rng: random.Random) -> Example:
+        pair = self.pairs[index // VIEWS]
+        return Example(step, pair, self.views(pair)[index % VIEWS])
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        return _text_batch(self.pairs.processor, examples) | {
+            "photo_features": read_photos(self.regions, [self.photo_keys[e.pair.photo] for e in examples]),
+            "text_states": read_captions(self.captions, [e.masked.input_ids for e in examples]),
+            "word_sample": self._word_sample(examples[0].step),
+        }
+
+    def _word_sample(self, step: int) -> tuple[Tensor, Tensor]:
+        """The captions' tokens, and a rotating share of the rest. The whole vocabulary would double a step's cost."""
+        turn = torch.arange(len(self.in_captions)) % _RARE_TOKEN_STRIDE == step % _RARE_TOKEN_STRIDE
+        (ids,) = (self.in_captions | turn).nonzero(as_tuple=True)
+        return ids, torch.where(self.in_captions[ids], 1.0, _RARE_TOKEN_STRIDE).log()

@@ -1,0 +1,64 @@
+"""Builds the untrained model and the processor that a run starts from."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import StrictDataclassError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers.utils import CONFIG_NAME
+
+from ..configuration import OctoBertConfig
+from ..modeling import OctoBertForGroundedMaskedLM
+from ..processing import OctoBertProcessor
+from ..tower_weights import TOWERS, stock_weights, tower_file
+from .recipes import RECIPES, ROBERTA
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    recipe: str = "compact"
+    config: dict[str, Any] = field(default_factory=dict)  # fields of OctoBertConfig
+    image_size: int | None = None
+    random_text_encoder: bool = False
+
+
+def fresh_config(settings: ModelSettings) -> OctoBertConfig:
+    values = dict(settings.config)
+    own = {f.name for f in fields(OctoBertConfig)} - {f.name for f in fields(PreTrainedConfig)}
+    own -= {"recipe", "format_version", "vision_config"}
+    if unknown := sorted(set(values) - own):
+        raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
+    if settings.random_text_encoder and settings.recipe == "compact":
+        raise ValueError("a random text encoder needs the paper recipe: compact never trains its text encoder")
+    text_sizes = values.pop("text_config", {})
+    if text_sizes and not settings.random_text_encoder:
+        raise ValueError("text_config can only reshape a random text encoder")
+
+    for tower, default in zip(TOWERS, (ROBERTA, RECIPES[settings.recipe].vision_tower), strict=True):
+        if tower not in values:
+            values = {tower: default[0], f"{tower}_revision": default[1]} | values
+        elif Path(values[tower]).is_dir():
+            values[tower] = str(Path(values[tower]).resolve())
+        folder = Path(tower_file(values[tower], values.get(f"{tower}_revision"), CONFIG_NAME)).parent
+        if not Path(values[tower]).is_dir():  # a Hub snapshot is named after its commit, which cannot move
+            values[f"{tower}_revision"] = folder.name
+        config = AutoConfig.from_pretrained(folder, **(text_sizes if tower == "text_tower" else {}))
+        config.name_or_path = ""
+        values[tower.replace("tower", "config")] = config
+    try:
+        return OctoBertConfig(recipe=settings.recipe, **values)
+    except StrictDataclassError as error:
+        raise ValueError(str(error)) from error
+
+
+def fresh_model(
+    config: OctoBertConfig, settings: ModelSettings
+) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
+    tokenizer = AutoTokenizer.from_pretrained(config.text_tower, revision=config.text_tower_revision)
+    processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size)
+    model = OctoBertForGroundedMaskedLM(config)
+    towers = TOWERS[1:] if settings.random_text_encoder else TOWERS
+    keys = [key for key in model.state_dict() if key.startswith(towers) and key != "vision_tower.nouns"]
+    model.load_state_dict(stock_weights(config, keys), strict=False)
+    return model, processor

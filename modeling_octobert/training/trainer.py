@@ -1,0 +1,133 @@
+"""The Trainer, with losses averaged over the global batch, cloze scores as its evaluation, and safe checkpoints."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+from accelerate.utils import gather_object
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers import Trainer, TrainerCallback
+from transformers.utils import SAFE_WEIGHTS_NAME
+
+from grounded_perplexity.scores import summarize
+
+from ..evaluation.cloze import Towers, run_cases
+from ..modeling import count_targets
+from ..records import PhotoFeatures
+from ..tower_weights import read_tensors
+from .run_folder import mark_whole
+
+_TUNE_SCORES = ("cases", "log_gppl_all", "log_ppl", "hr_at_1", "iou_all", "iou_any")
+
+
+@contextmanager
+def saving(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:  # how Python, torch and safetensors say "disk full"
+        raise OSError(
+            f"{place}: could not be saved ({error}). If the disk is full, make room; the same command resumes"
+        ) from error
+
+
+class StopOnSignal(TrainerCallback):
+    """On SIGTERM to any process, all of them finish the step, save and stop."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self.accelerator = accelerator
+        self.signalled = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        before = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "signalled", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self.accelerator.reduce(torch.tensor(float(self.signalled), device=args.device), "sum"):
+            control.should_save = control.should_training_stop = True
+            control.should_evaluate = False  # a launcher waits only seconds before it kills
+
+
+class OctoBertTrainer(Trainer):
+    def __init__(self, towers: Towers, **kwargs: Any) -> None:
+        super().__init__(model=towers.model, processing_class=towers.processor, **kwargs)
+        self.towers = towers
+        self.loss_is_scaled_for_ga = True
+        self._terms: dict[str, Any] = defaultdict(float)
+        self._steps_since_log = 0
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Tensor]:
+        """A step's batches, and its counts over all processes: the update then does not depend on how it is split."""
+        batches, _ = super().get_batch_samples(*args, **kwargs)
+        counts = torch.stack([count_targets(batch["labels"], batch["target_tokens"]) for batch in batches]).sum(dim=0)
+        self._steps_since_log += 1
+        return batches, self.accelerator.reduce(counts.to(self.args.device), "sum")
+
+    def _prepare_input(self, data: Any) -> Any:
+        if isinstance(data, PhotoFeatures):  # the Trainer cannot rebuild a named tuple
+            return PhotoFeatures(*map(super()._prepare_input, data))
+        return super()._prepare_input(data)
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        names = inputs.pop("names")
+        output = model(**inputs, target_counts=num_items_in_batch)
+        if not output.loss.isfinite():
+            terms = ", ".join(name for name, term in output.loss_dict.items() if not term.isfinite())
+            raise FloatingPointError(
+                f"the loss is not finite at step {self.state.global_step + 1} ({terms}), on {'; '.join(names)}"
+            )
+        for name, term in output.loss_dict.items():
+            self._terms[name] += term.detach()
+        loss = output.loss * self.args.world_size  # gradients are averaged over processes, and these are shares
+        return (loss, output) if return_outputs else loss
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0  # the Trainer's estimate would count the towers, which cached training skips
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            totals = self.accelerator.reduce(torch.stack(list(self._terms.values())), "sum") / self._steps_since_log
+            logs |= {f"loss_{name}": total for name, total in zip(self._terms, totals.tolist(), strict=True)}
+            self._terms.clear()
+            self._steps_since_log = 0
+        self.state.epoch = self.state.global_step / self.train_dataset.steps_per_epoch
+        super().log(logs, start_time)
+
+    def evaluate(
+        self, eval_dataset: datasets.Dataset | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        """Cloze scores. Processes divide the photos, with no padding, so each case counts once."""
+        rows = self.eval_dataset if eval_dataset is None else eval_dataset
+        self.model.eval()
+        mine = (rows[index] for index in range(self.args.process_index, len(rows), self.args.world_size))
+        scores = summarize(gather_object(list(run_cases(self.towers, mine))))
+        metrics = {f"{metric_key_prefix}_{name}": scores[name] for name in _TUNE_SCORES}
+        self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        checkpoint = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        with saving(checkpoint):
+            super()._save_checkpoint(model, trial)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            with saving(checkpoint):
+                mark_whole(checkpoint)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """A thin checkpoint lacks the towers, which the model already has."""
+        self.model.load_state_dict(
+            self.model.state_dict() | read_tensors(f"{resume_from_checkpoint}/{SAFE_WEIGHTS_NAME}")
+        )
