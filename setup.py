@@ -29,6 +29,9 @@ setup(
         "tqdm",
         "transformers>=5.27.1,<6",
     ],
-    extras_require={"test": ["hypothesis", "pytest"], "dev": ["build", "hypothesis", "mypy", "pytest", "ruff"]},
+    extras_require={
+        "test": ["hypothesis", "pytest", "pytest-xdist"],
+        "dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+    },
     entry_points={"console_scripts": ["octobert = hub_scripts.cli:main"]},
 )

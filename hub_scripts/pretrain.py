@@ -13,7 +13,7 @@ STOPPED = 143  # as a shell reports SIGTERM
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Other flags go to transformers.TrainingArguments, on top of the recipe's values: --max_steps, "
-        "--learning_rate, --per_device_train_batch_size, --gradient_accumulation_steps, --gradient_checkpointing, "
+        "--learning_rate, --per_device_train_batch_size, --gradient_accumulation_steps, --activation_checkpointing, "
         "--bf16, --seed, --save_steps, --eval_steps and so on."
     )
     parser.set_defaults(trainer_flags=[])

@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 # Before any Hugging Face import: keep the user's caches of datasets and modules out of the tests.
 _caches = tempfile.TemporaryDirectory()
@@ -115,3 +117,16 @@ def octobert(capsys):
         return main([str(argument) for argument in arguments]), *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def still(towers, tmp_path_factory):
+    """Flags and settings for runs that can be compared closely: no dropout, and updates that follow the gradient."""
+    text_tower = shutil.copytree(towers / "roberta", tmp_path_factory.mktemp("still") / "roberta")
+    config = json.loads((text_tower / "config.json").read_text())
+    config |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    (text_tower / "config.json").write_text(json.dumps(config))
+    return SimpleNamespace(
+        flags=["--adam_epsilon", "1", "--max_grad_norm", "1000"],
+        config={"dropout": 0, "feature_dropout": 0, "text_tower": str(text_tower)},
+    )

@@ -74,6 +74,15 @@ def test_photos_without_boxes_or_masks_give_a_finite_loss(checkpoint, photo, phr
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters() if parameter.requires_grad)
 
 
+def test_activation_checkpointing_recomputes_the_layers(checkpoint, photo):
+    model, processor = load(checkpoint)
+    model.activation_checkpointing_enable()
+    inputs, calls = processor(images=photo, text=TEXT), []
+    model.encoder.layers[0].expand.register_forward_hook(lambda *_: calls.append(1))
+    model.train()(**inputs, labels=labels_for(inputs, processor)).loss.backward()
+    assert len(calls) == 2
+
+
 def test_sampled_softmax_over_the_whole_vocabulary_is_the_plain_loss(checkpoint, photo):
     model, processor = load(checkpoint)
     inputs = processor(images=photo, text=TEXT)

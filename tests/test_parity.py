@@ -17,10 +17,24 @@ from modeling_octobert.processing import batch_pixels, batch_targets
 from modeling_octobert.training.conversion import config_from_args, model_from_state
 
 ARGS = {
-    "hidden_dim": 512, "nheads": 8, "dim_feedforward": 2048, "num_queries": 50, "dropout": 0.1,
-    "vl_enc_layers": 4, "obj_dec_layers": 4, "lang_dec_layers": 4, "text_encoder_type": "roberta-base",
-    "contrastive_loss_hdim": 64, "temperature_NCE": 0.07, "eos_coef": 0.1, "backbone": "resnet50",
-    "position_embedding": "sine", "pass_pos_and_query": True, "pre_norm": False, "dilation": False, "masks": False,
+    "hidden_dim": 512,
+    "nheads": 8,
+    "dim_feedforward": 2048,
+    "num_queries": 50,
+    "dropout": 0.1,
+    "vl_enc_layers": 4,
+    "obj_dec_layers": 4,
+    "lang_dec_layers": 4,
+    "text_encoder_type": "roberta-base",
+    "contrastive_loss_hdim": 64,
+    "temperature_NCE": 0.07,
+    "eos_coef": 0.1,
+    "backbone": "resnet50",
+    "position_embedding": "sine",
+    "pass_pos_and_query": True,
+    "pre_norm": False,
+    "dilation": False,
+    "masks": False,
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub.constants import HF_HOME
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -23,6 +24,8 @@ from ..owl_tower import REGION_MAX_IOU
 from ..processing import OctoBertProcessor
 from ..records import PhotoFeatures
 from .store import TensorStore
+
+DEFAULT_CACHE = Path(HF_HOME, "octobert")
 
 _VERSION = 1  # raise it when the same weights and input would give another entry
 _BATCH_TOKENS = 2048

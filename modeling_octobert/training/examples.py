@@ -71,7 +71,7 @@ class Example(NamedTuple):
     pixels: Tensor | None = None
 
 
-def _text_batch(processor: OctoBertProcessor, examples: Sequence[Example]) -> dict[str, Any]:
+def text_batch(processor: OctoBertProcessor, examples: Sequence[Example]) -> dict[str, Any]:
     labels = pad_rows([example.masked.labels for example in examples], IGNORED)
     return {
         **processor.batch_tokens([example.masked.input_ids for example in examples]),
@@ -103,7 +103,7 @@ class PaperExamples:
 
     def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
         photos = [example.pixels for example in examples if example.pixels is not None]
-        return _text_batch(self.pairs.processor, examples) | batch_pixels(photos)
+        return text_batch(self.pairs.processor, examples) | batch_pixels(photos)
 
 
 class CompactExamples:
@@ -129,7 +129,7 @@ class CompactExamples:
         return Example(step, pair, self.views(pair)[index % VIEWS])
 
     def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
-        return _text_batch(self.pairs.processor, examples) | {
+        return text_batch(self.pairs.processor, examples) | {
             "photo_features": read_photos(self.regions, [self.photo_keys[e.pair.photo] for e in examples]),
             "text_states": read_captions(self.captions, [e.masked.input_ids for e in examples]),
             "word_sample": self._word_sample(examples[0].step),

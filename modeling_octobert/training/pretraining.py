@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
-from huggingface_hub.constants import HF_HOME
 from transformers import TrainingArguments, set_seed
 from transformers.trainer_utils import IntervalStrategy
 
 from dataset_builder.prepared import load_split, read_manifest
 
 from .arguments import deciding_settings, global_batch_size, training_arguments
+from .cached_towers import DEFAULT_CACHE
 from .examples import Pairs
 from .fresh_model import ModelSettings, fresh_config, fresh_model
 from .recipes import RECIPES
@@ -54,7 +54,7 @@ def pretrain(
         checkpoint = _claim(run, identity, overwrite, args)
         set_seed(args.seed)
         model, processor = fresh_model(config, settings)
-        cache_dir = cache_dir or Path(HF_HOME, "octobert")
+        cache_dir = cache_dir or DEFAULT_CACHE
         examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), cache_dir, augmented)
         schedule = Schedule(examples, global_batch_size(args), args.max_steps, args.seed)
         trainer = OctoBertTrainer(

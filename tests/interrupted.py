@@ -1,0 +1,29 @@
+"""Runs hub_scripts/pretrain.py, and has one process send itself a real signal at a chosen call.
+
+INTERRUPT is "RANK SIGNAL CALL_NUMBER module:function". With FULL for the signal, files can no longer grow instead.
+"""
+
+import itertools
+import os
+import pkgutil
+import resource
+import runpy
+import signal
+
+if "INTERRUPT" in os.environ:
+    rank, name, number, place = os.environ["INTERRUPT"].split()
+    path, _, attribute = place.rpartition(":")
+    owner, calls = pkgutil.resolve_name(path), itertools.count(1)
+    real = getattr(owner, attribute)
+
+    def interrupting(*args, **kwargs):
+        if next(calls) == int(number) and os.environ.get("RANK", "0") == rank:
+            if name == "FULL":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+            else:
+                os.kill(os.getpid(), signal.Signals[name])
+        return real(*args, **kwargs)
+
+    setattr(owner, attribute, interrupting)
+
+runpy.run_module("hub_scripts.pretrain", run_name="__main__")
