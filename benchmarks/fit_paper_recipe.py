@@ -94,9 +94,7 @@ def main() -> int:
     scores = {"own photo": summarize(list(run_cases(towers, rows)))}
     scores["another's photo"] = summarize(list(run_cases(towers, swapped)))
     for name, s in scores.items():
-        print(
-            f"{name:<16} {s['cases']} cases, HR@1 {s['hr_at_1']:.3f}, IoU {s['iou_all']:.3f} All, {s['iou_any']:.3f} Any"
-        )
+        print(f"{name}: {s['cases']} cases, HR@1 {s['hr_at_1']:.3f}, IoU {s['iou_all']:.3f}/{s['iou_any']:.3f} All/Any")
     own = scores["own photo"]
     return int(not (min(own["iou_all"], own["iou_any"]) > 0.7 and own["hr_at_1"] == 1))
 

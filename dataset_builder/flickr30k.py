@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from .records import Box, Caption, Photo, Phrase
 
@@ -136,7 +136,9 @@ def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> Capt
 def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
     try:
         with Image.open(file) as image:  # decoded in full, so that a cut file is found now and not in training
-            width, height = ImageOps.exif_transpose(image).size
+            image.load()
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            width, height = reversed(image.size) if on_its_side else image.size
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file}: not a readable photo ({error})") from error
 

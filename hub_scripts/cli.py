@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, rest = parser.parse_known_args(argv)
     if "trainer_flags" in args:
         args.trainer_flags = rest
+    elif args.command == "predict" and args.text is None and len(rest) == 1 and not rest[0].startswith("-"):
+        args.text = rest[0]  # argparse drops an optional positional that comes after a flag
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
 

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,11 @@ def _pipeline(checkpoint: str | None, top_k: int) -> Any:
 def _run_file(args: argparse.Namespace) -> int:
     if not args.input.exists():
         raise FileNotFoundError(f"{args.input}: no such file")
-    if not sum(1 for _ in _lines(args.input)):
+    lines = _lines(args.input)  # read once, since it may be a pipe
+    if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
     pipeline, failed = _pipeline(args.model, args.top_k), False
-    for number, line in _lines(args.input):
+    for number, line in chain([first], lines):
         try:
             result = pipeline(_row(line, args.input.parent))
         except (ValueError, OSError) as error:

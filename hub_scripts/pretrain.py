@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`")
     parser.add_argument("--output_dir", "--output", type=Path, required=True, metavar="MODEL")
     parser.add_argument("--cache_dir", type=Path, help="for the towers' outputs (default: $HF_HOME/octobert)")
-    parser.add_argument("--overwrite", action="store_true", help="start afresh, deleting the folder's checkpoints")
+    parser.add_argument("--overwrite", action="store_true", help="replace a finished or different run in the folder")
     parser.add_argument("--no_grounding", action="store_true", help='train without the alignment loss ("w/o G")')
     parser.add_argument("--random_text_encoder", action="store_true", help="paper: do not start from RoBERTa's weights")
     parser.add_argument("--no_augmentation", action="store_true", help="paper: no random resizing or cropping")

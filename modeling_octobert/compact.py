@@ -8,7 +8,7 @@ from transformers import initialization as init
 
 from .boxes import overlap, suppression_order, to_cxcywh, to_xyxy
 from .configuration import OctoBertConfig
-from .layers import padding_bias
+from .layers import ByteDropout, padding_bias
 from .owl_tower import region_sizes
 from .records import Embedded, Features, Grounding, Queries
 
@@ -64,7 +64,7 @@ class CompactEmbeddings(nn.Module):
         region_size, text_size = sum(self.region_sizes), config.text_config.hidden_size
         self.region_scale = Standardize(region_size)
         self.text_scale = Standardize(text_size)
-        self.dropout = nn.Dropout(config.feature_dropout)
+        self.dropout = ByteDropout(config.feature_dropout)
         self.region = nn.Linear(region_size, config.hidden_size)
         self.box = nn.Linear(_BOX_FEATURES, config.hidden_size)
         self.text = nn.Linear(text_size, config.hidden_size)
@@ -121,11 +121,11 @@ class CompactHeads(nn.Module):
         self.object_key = nn.Linear(hidden, hidden)
         self.token_query = nn.Linear(hidden, hidden)
         self.hint_gate = ZeroLinear(hidden, _HINTS)
-        self.dropout = nn.Dropout(2 * config.feature_dropout)
+        self.dropout = ByteDropout(2 * config.feature_dropout)
         self.word = nn.Sequential(
             nn.Linear(2 * hidden + sum(region_sizes(config)) + text_size, config.word_head_size),
             nn.GELU(),
-            nn.Dropout(config.dropout),
+            ByteDropout(config.dropout),
             ZeroLinear(config.word_head_size, text_size),
         )
 

@@ -101,6 +101,8 @@ class OctoBertConfig(PreTrainedConfig):
                 raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
         if self.hidden_size % (4 * self.num_attention_heads):
             raise ValueError(f"hidden_size must be a multiple of 4 x num_attention_heads, got {self.hidden_size}")
+        if not (0 <= self.dropout <= 0.9 and 0 <= self.feature_dropout <= 0.45):
+            raise ValueError("dropout must lie in 0..0.9, and feature_dropout, which the word head doubles, in 0..0.45")
         if self.vision_config is None:
             self.vision_config = ResNetConfig() if self.recipe == "paper" else OwlViTConfig()
         if __package__ == "modeling_octobert":

@@ -12,9 +12,22 @@ from .configuration import OctoBertConfig
 from .records import Embedded, Queries
 
 
+class ByteDropout(nn.Dropout):
+    """Dropout at the nearest 256th, from eight draws at a time. Drawing singly takes a fifth of a step on a CPU."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        cut = round(256 * self.p)
+        if not (self.training and cut):
+            return states
+        words = torch.empty(states.numel() // 8 + 1, dtype=torch.int64, device=states.device).random_(-(2**63), None)
+        kept = words.view(torch.uint8)[: states.numel()].view(states.shape) >= cut
+        return states * kept.to(states.dtype).mul_(256 / (256 - cut))
+
+
 class LayerStyle(NamedTuple):
     pre_norm: bool
     activation: Callable[[Tensor], Tensor]
+    dropout: type[nn.Dropout]
     inner_dropout: bool  # on attention weights and inside the feed-forward block too
 
 
@@ -59,8 +72,8 @@ class Layer(GradientCheckpointingLayer):
         self.expand = nn.Linear(config.hidden_size, config.intermediate_size)
         self.contract = nn.Linear(config.intermediate_size, config.hidden_size)
         self.feed_forward_norm = nn.LayerNorm(config.hidden_size)
-        self.inner_dropout = nn.Dropout(inner_dropout)
-        self.dropout = nn.Dropout(config.dropout)
+        self.inner_dropout = style.dropout(inner_dropout)
+        self.dropout = style.dropout(config.dropout)
 
     def forward(
         self,

@@ -19,7 +19,7 @@ def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGrounded
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-    except OSError as error:
+    except Exception as error:  # the HTTP library's errors too
         if Path(source).exists():
             raise
         raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error

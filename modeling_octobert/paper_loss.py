@@ -57,7 +57,7 @@ def paper_box_losses(
     """Each term for each layer of the object decoder, matched afresh: `l1/1`, `l1/2` and so on."""
     assert grounding.query_embeds is not None and grounding.token_embeds is not None
     gold_positions = position_targets(config, targets)
-    losses = {}
+    losses: dict[str, Tensor] = {}
     for layer, (boxes, logits) in enumerate(
         zip(grounding.boxes.float(), grounding.alignment_logits.float(), strict=True)
     ):

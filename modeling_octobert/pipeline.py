@@ -42,7 +42,9 @@ class GroundedFillMaskPipeline(Pipeline):
             except (ValueError, FileNotFoundError) as error:
                 raise type(error)(f"row {index}: {error}") from error
 
-    def _sanitize_parameters(self, top_k: int | None = None, **_: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, top_k: int | None = None, **others: Any) -> tuple[dict[str, Any], ...]:
+        if misplaced := sorted({"text", "phrases", "targets"} & set(others)):
+            raise ValueError(f'"{misplaced[0]}" belongs in the row, beside "image"')
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")
         return {}, {} if top_k is None else {"top_k": top_k}, {}

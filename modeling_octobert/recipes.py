@@ -11,7 +11,7 @@ from .compact import CompactEmbeddings, CompactHeads
 from .compact_loss import WEIGHTS as COMPACT_WEIGHTS
 from .compact_loss import compact_box_losses
 from .configuration import OctoBertConfig
-from .layers import LayerStyle
+from .layers import ByteDropout, LayerStyle
 from .owl_tower import OwlTower
 from .paper import PaperEmbeddings, PaperHeads
 from .paper_loss import WEIGHTS as PAPER_WEIGHTS
@@ -22,7 +22,7 @@ from .resnet_tower import ResNetTower
 
 class Parts(NamedTuple):
     text_tower: Callable[[Any], Any]
-    vision_tower: Callable[[OctoBertConfig], nn.Module]
+    vision_tower: Callable[[OctoBertConfig], Any]
     frozen: tuple[str, ...]
     thin: bool  # whether checkpoints may leave the towers out
     embeddings: Callable[[OctoBertConfig], Any]
@@ -39,7 +39,7 @@ PARTS = {
         frozen=("text_tower", "vision_tower"),
         thin=True,
         embeddings=CompactEmbeddings,
-        layer_style=LayerStyle(pre_norm=True, activation=functional.gelu, inner_dropout=False),
+        layer_style=LayerStyle(pre_norm=True, activation=functional.gelu, dropout=ByteDropout, inner_dropout=False),
         heads=CompactHeads,
         box_losses=compact_box_losses,
         loss_weights=COMPACT_WEIGHTS,
@@ -50,7 +50,7 @@ PARTS = {
         frozen=("vision_tower",),
         thin=False,
         embeddings=PaperEmbeddings,
-        layer_style=LayerStyle(pre_norm=False, activation=functional.relu, inner_dropout=True),
+        layer_style=LayerStyle(pre_norm=False, activation=functional.relu, dropout=nn.Dropout, inner_dropout=True),
         heads=PaperHeads,
         box_losses=paper_box_losses,
         loss_weights=PAPER_WEIGHTS,

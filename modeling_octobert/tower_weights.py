@@ -19,10 +19,11 @@ _TIED = {
 def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> str:
     try:
         return str(cached_file(source, name, revision=revision, **hub_kwargs))
-    except OSError as error:
+    except Exception as error:  # the HTTP library's errors share no base with the disk's
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise OSError(
-            f"cannot get {name} of {source}: it is not on this machine, and could not be downloaded from "
-            "huggingface.co. The first use needs the network; later ones do not"
+            f"cannot get {name} of {source} ({cause.rstrip('.')}). The first use needs the network, to download it "
+            "from huggingface.co; later ones do not"
         ) from error
 
 
@@ -42,7 +43,7 @@ def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any
         if tower == "text_tower" and not name.startswith(("roberta.", "lm_head.")):  # a RoBERTa with no head
             name = f"roberta.{name}"
         names.setdefault(tower, {})[key] = _TIED.get(name, name)
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for tower, wanted in names.items():
         if (source := getattr(config, tower)) is None:
             raise OSError(f"the checkpoint has no weights for its {tower}, and its config does not say where they are")

@@ -1,14 +1,17 @@
 """Runs hub_scripts/pretrain.py, and has one process send itself a real signal at a chosen call.
 
-INTERRUPT is "RANK SIGNAL CALL_NUMBER module:function". With FULL for the signal, files can no longer grow instead.
+INTERRUPT is "RANK SIGNAL CALL_NUMBER module:function".
+In place of a signal, FULL stops files from growing, and TERM_ALL is SIGTERM to the data loader's workers too.
 """
 
 import itertools
+import multiprocessing
 import os
 import pkgutil
 import resource
 import runpy
 import signal
+import subprocess
 
 if "INTERRUPT" in os.environ:
     rank, name, number, place = os.environ["INTERRUPT"].split()
@@ -20,6 +23,10 @@ if "INTERRUPT" in os.environ:
         if next(calls) == int(number) and os.environ.get("RANK", "0") == rank:
             if name == "FULL":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+            elif name == "TERM_ALL":
+                for worker in multiprocessing.active_children():  # from outside, as a launcher does
+                    subprocess.run(["sh", "-c", f"kill -TERM {worker.pid}"], check=True)
+                os.kill(os.getpid(), signal.SIGTERM)
             else:
                 os.kill(os.getpid(), signal.Signals[name])
         return real(*args, **kwargs)

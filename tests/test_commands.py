@@ -61,6 +61,17 @@ def test_bad_rows_do_not_stop_the_others(predict, image, tmp_path):
     assert all(cause in error["error"] for cause, error in zip(causes, errors, strict=True))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_rows_may_come_through_a_pipe_and_flags_anywhere(predict, image):
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "w") as stream:
+        stream.write(json.dumps({"image": str(image), "text": "A <mask>."}))
+    piped = predict("--input", f"/dev/fd/{reader}", "--json")
+    os.close(reader)
+    assert piped == predict(image, "--json", "A <mask>.")
+    assert json.loads(piped[1])["masks"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoProcessor, pipeline
 
 from modeling_octobert import OctoBertConfig, OctoBertForGroundedMaskedLM
+from modeling_octobert.layers import ByteDropout
 
 TEXT = "A red <mask> is near a car."
 PHRASES = [{"start": 0, "end": 12, "boxes": [[5, 5, 35, 40]]}, {"start": 21, "end": 26, "boxes": [[50, 9, 80, 40]]}]
@@ -81,6 +82,13 @@ def test_activation_checkpointing_recomputes_the_layers(checkpoint, photo):
     model.encoder.layers[0].expand.register_forward_hook(lambda *_: calls.append(1))
     model.train()(**inputs, labels=labels_for(inputs, processor)).loss.backward()
     assert len(calls) == 2
+
+
+def test_byte_dropout_keeps_the_mean_in_every_column():
+    torch.manual_seed(0)
+    dropped = ByteDropout(0.25)(torch.ones(20_000, 8))
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert dropped.mean(dim=0).tolist() == pytest.approx([1] * 8, abs=0.02)
 
 
 def test_sampled_softmax_over_the_whole_vocabulary_is_the_plain_loss(checkpoint, photo):

@@ -98,6 +98,8 @@ def test_lists_datasets_and_generators_answer_in_order(pipe, flickr):
     dataset = datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
     assert pipe(rows, batch_size=3) == list(pipe(dataset)) == list(pipe(iter(rows))) == alone
     assert pipe([]) == []
+    with pytest.raises(ValueError, match="belongs in the row"):
+        pipe(rows[0], targets=["dog"])
     with pytest.raises(ValueError, match=r"row 1: .*no <mask>"):
         pipe([rows[0], rows[1] | {"text": "A dog."}])
 

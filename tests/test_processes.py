@@ -46,7 +46,8 @@ def test_a_run_survives_kills_sigterm_and_a_full_disk(pretrain_flags, recipe, tm
         return pretrain_flags(recipe, tmp_path / name, *RUN, "--cache_dir", tmp_path / f"{name}-cache")
 
     def interrupted(how, status, *messages):
-        done = launch(flags("broken"), interrupt=f"0 {how}")
+        workers = ["--dataloader_num_workers", "1"] if how.startswith("TERM_ALL") else []
+        done = launch([*flags("broken"), "--overwrite", *workers], interrupt=f"0 {how}")
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         assert all(message in done.stderr for message in messages), done.stderr
@@ -57,7 +58,7 @@ def test_a_run_survives_kills_sigterm_and_a_full_disk(pretrain_flags, recipe, tm
         interrupted(f"SIGKILL 6 {IN_CACHE}", -9)
         interrupted(f"FULL 4 {IN_CACHE}", 1, "cannot use the feature cache")
     interrupted(f"SIGKILL 2 {IN_SAVE}", -9, "Starting")
-    interrupted(f"SIGTERM 5 {IN_STEP}", 143, "checkpoint-2:", "Stopped by a signal")
+    interrupted(f"TERM_ALL 5 {IN_STEP}", 143, "checkpoint-2:", "Stopped by a signal")
     interrupted(f"FULL 1 {IN_SAVE}", 1, "checkpoint-5:", "checkpoint-6: could not be saved")
     interrupted(f"SIGKILL 1 {IN_PUBLISH}", -9, "checkpoint-5:")
     assert "checkpoint-8:" in finish(flags("broken"))

@@ -1,5 +1,6 @@
 import io
 import math
+import struct
 
 import numpy as np
 import pytest
@@ -35,6 +36,15 @@ def test_every_orientation_comes_upright_once(photo, tmp_path, orientation):
     (photo.transpose(UNDO_ORIENTATION[orientation]) if orientation > 1 else photo).save(file, exif=exif)
     for source in (file, str(file), Image.open(io.BytesIO(file.read_bytes())), {"bytes": file.read_bytes()}):
         assert np.array_equal(load_photo(load_photo(source)), photo)
+
+
+def test_a_mistyped_exif_tag_does_no_harm(photo):
+    entries = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack(
+        ">HHI4s", 0x011A, 2, 3, b"72"
+    )  # resolution as text
+    file = io.BytesIO()
+    photo.save(file, "JPEG", exif=b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4), dpi=(72, 72))
+    assert load_photo(load_photo(file.getvalue())).size == (photo.height, photo.width)
 
 
 def test_every_mode_matches_its_rgb_version(processor, photo):

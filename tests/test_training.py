@@ -147,6 +147,7 @@ def test_a_non_finite_loss_names_its_step_and_examples(octobert, pretrain_flags,
     [
         (["--max_stpes", "3"], "unrecognized arguments: --max_stpes"),
         (["--num_train_epochs", "3"], "--max_steps"),
+        (["--save_strategy", "epoch"], "--save_steps"),
         (["--save_total_limit", "1"], "at least 2"),
         (["--model_config", '{"hiden_size": 8}'], "no setting 'hiden_size'"),
         (["--model_config", "[1]"], "JSON object"),
@@ -158,6 +159,25 @@ def test_bad_flags_get_one_line(octobert, pretrain_flags, tmp_path, flags, messa
     assert (status, errors.count("\n")) == (1, 1)
     assert message in errors
     assert not (tmp_path / "model").exists()
+
+
+def test_a_failed_start_does_not_hold_the_folder(train, octobert, pretrain_flags, tmp_path):
+    assert "at least 32" in octobert("pretrain", *pretrain_flags("compact", tmp_path / "model", "--image_size", 16))[2]
+    assert (train("compact", "model") / "config.json").exists()
+
+
+def test_a_resumed_run_takes_new_intervals(train):
+    folder = train("compact", "model", "--save_steps", 2)
+    shutil.rmtree(folder / "checkpoint-4")
+    train("compact", "model", "--save_steps", 1, "--save_total_limit", 0)
+    assert sorted(path.name for path in folder.glob("checkpoint-*")) == [f"checkpoint-{step}" for step in (2, 3, 4)]
+
+
+def test_accumulation_keeps_the_recipes_batch(tmp_path):
+    args = training_arguments(RECIPES["paper"], tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "4"])
+    assert (args.per_device_train_batch_size, global_batch_size(args)) == (32, 128)
+    with pytest.raises(ValueError, match="does not divide"):
+        training_arguments(RECIPES["paper"], tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "3"])
 
 
 def test_the_cache_matches_the_towers_and_cannot_go_stale(checkpoints, flickr, tmp_path):

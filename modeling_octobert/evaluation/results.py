@@ -31,7 +31,7 @@ def evaluate_checkpoint(
         if not any(manifest["counts"]["gova"][split]["cases"] for split in tests):
             raise ValueError(f"{data}: has no cases in {' or '.join(splits)}")
         model, processor = load_checkpoint(checkpoint)
-        scores = {}
+        scores: dict[str, Any] = {}
         with (folder / "cases.jsonl").open("w", encoding="utf-8") as file:
             for split, rows in tests.items():
                 cases = list(run_cases(Towers(model, processor), tqdm(rows, desc=split, unit="photo")))

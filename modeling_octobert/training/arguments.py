@@ -39,6 +39,9 @@ def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -
             raise ValueError(f"--{name} cannot be set here; to resume a run, repeat its command")
     if "num_train_epochs" in given:
         raise ValueError("give the length of a run as --max_steps, not --num_train_epochs")
+    for kind in ("save", "eval", "logging"):
+        if given.get(f"{kind}_strategy") in ("epoch", "best"):
+            raise ValueError(f"a run is counted in steps; give --{kind}_steps in place of --{kind}_strategy")
     for name in ("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps"):
         if given.get(name, 1) < 1:
             raise ValueError(f"--{name} must be at least 1, got {given[name]}")
@@ -58,9 +61,14 @@ def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -
         **recipe.arguments,
     }
     if "per_device_train_batch_size" not in given:  # keep the recipe's global batch
-        passes = processes * given.get("gradient_accumulation_steps", 1)
-        share = max(1, recipe.batch_size // passes)
-        size = max(n for n in range(1, recipe.max_device_batch_size + 1) if share % n == 0)
+        accumulation = given.get("gradient_accumulation_steps")
+        share, left = divmod(recipe.batch_size, processes * (accumulation or 1))
+        if left:
+            raise ValueError(
+                f"the recipe's batch of {recipe.batch_size} does not divide over {processes} processes and "
+                f"{accumulation or 1} accumulation steps; choose a batch with --per_device_train_batch_size"
+            )
+        size = share if accumulation else max(n for n in range(1, recipe.max_device_batch_size + 1) if share % n == 0)
         defaults |= {"per_device_train_batch_size": size, "gradient_accumulation_steps": share // size}
 
     args = TrainingArguments(**(defaults | given | _FIXED | {"output_dir": str(output_dir)}))

@@ -163,9 +163,10 @@ def _download(repository: str, filename: str) -> Path:
         raise FileNotFoundError(f"{repository}: no such file")
     try:
         return Path(hf_hub_download(repository, filename))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the HTTP library's errors share no base with the disk's
         raise FileNotFoundError(
-            f"{repository}: no such file, and {filename} could not be downloaded from a Hub repository of that name"
+            f"{repository}: no such file, and {filename} could not be downloaded from a Hub repository of that name "
+            f"({error})"
         ) from error
 
 

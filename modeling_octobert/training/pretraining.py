@@ -19,7 +19,8 @@ from .fresh_model import ModelSettings, fresh_config, fresh_model
 from .recipes import RECIPES
 from .run_folder import RunFolder
 from .schedule import Schedule
-from .trainer import OctoBertTrainer, StopOnSignal, saving
+from .signals import StopOnSignal
+from .trainer import OctoBertTrainer, saving
 
 logger = logging.getLogger(__name__)
 

@@ -42,7 +42,7 @@ def _compact_examples(model: Model, pairs: Pairs, cache: Path, augmented: bool) 
     set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
     towers = CachedTowers(model, pairs.processor, cache)
 
-    keys = []
+    keys: list[bytes] = []
     with tqdm(total=len(pairs.images), desc="Caching photos", unit="photo", disable=rank > 0) as progress:
         for index, batch in enumerate(pairs.images.iter(_PHOTO_BATCH)):
             files = [image["bytes"] for image in batch["image"]]

@@ -53,20 +53,22 @@ class RunFolder:
         """Take the folder for the run with these settings, and return the checkpoint to resume from, if any."""
         settings = json.loads(json.dumps({"format_version": FORMAT_VERSION, **settings}))
         self.path.mkdir(parents=True, exist_ok=True)
-        if not overwrite:
-            self._check_owner(settings)
+        conflict = self._conflict(settings)
+        if conflict and not overwrite:
+            raise FileExistsError(f"{conflict}; choose another --output_dir, or pass --overwrite to replace it")
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
             raise FileExistsError(f"{self.path}: another run is writing here right now") from None
-        checkpoints = [path for path in self.path.glob("checkpoint-*") if path.name.partition("-")[2].isdigit()]
-        whole = [] if overwrite else [path for path in checkpoints if _is_whole(path)]
-        for checkpoint in set(checkpoints) - set(whole):
+        # An unfinished run resumes even with --overwrite, since a scheduler repeats a command as it was.
+        afresh = overwrite and (conflict or (self.path / CONFIG_NAME).exists())
+        whole = [] if afresh else [path for path in self._checkpoints() if _is_whole(path)]
+        for checkpoint in set(self._checkpoints()) - set(whole):
             shutil.rmtree(checkpoint)
-        if overwrite:  # so that the last run's model is not taken for this one's
+        if afresh:  # so that the last run's model is not taken for this one's
             (self.path / CONFIG_NAME).unlink(missing_ok=True)
         _write_json(self.path / _RUN, settings)
-        return str(max(whole, key=lambda path: int(path.name.partition("-")[2]))) if whole else None
+        return str(whole[-1]) if whole else None
 
     def release(self) -> None:
         self._lock.release()
@@ -81,18 +83,23 @@ class RunFolder:
             file.replace(self.path / file.name)
         aside.rmdir()
 
-    def _check_owner(self, settings: dict[str, Any]) -> None:
-        advice = "choose another --output_dir, or pass --overwrite to replace it"
-        if (self.path / _RUN).exists():
-            try:
-                stored = json.loads((self.path / _RUN).read_bytes())
-            except ValueError as error:
-                raise ValueError(f"{self.path / _RUN}: damaged; {advice}") from error
-            # Only stored keys count, so that a release with a new setting still resumes an older run.
-            if changed := [key for key in stored if key in settings and stored[key] != settings[key]]:
-                key = changed[0]
-                raise FileExistsError(
-                    f"{self.path}: holds another run, whose {key} is {stored[key]}, not {settings[key]}; {advice}"
-                )
-        elif any(file.name not in (_LOCK, _ASIDE + _RUN) for file in self.path.iterdir()):
-            raise FileExistsError(f"{self.path}: is not empty, and is no run of ours; {advice}")
+    def _checkpoints(self) -> list[Path]:
+        steps = {path: path.name.removeprefix("checkpoint-") for path in self.path.glob("checkpoint-*")}
+        return sorted((path for path, step in steps.items() if step.isdecimal()), key=lambda path: int(steps[path]))
+
+    def _conflict(self, settings: dict[str, Any]) -> str | None:
+        """What the folder holds that this run would destroy."""
+        if not (self.path / _RUN).exists():
+            foreign = any(file.name not in (_LOCK, _ASIDE + _RUN) for file in self.path.iterdir())
+            return f"{self.path}: is not empty, and is no run of ours" if foreign else None
+        if not self._checkpoints() and not (self.path / CONFIG_NAME).exists():
+            return None  # a run that failed at its start
+        try:
+            stored = json.loads((self.path / _RUN).read_bytes())
+        except ValueError:
+            return f"{self.path / _RUN}: is damaged"
+        # Only stored keys count, so that a release with a new setting still resumes an older run.
+        for key in stored:
+            if key in settings and stored[key] != settings[key]:
+                return f"{self.path}: holds another run, whose {key} is {stored[key]}, not {settings[key]}"
+        return None

@@ -3,9 +3,10 @@
 import random
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from .examples import CompactExamples, Example, PaperExamples
+from .signals import obey_parent_only
 
 _POOL_BATCHES = 20  # are sorted by length together, to save padding
 
@@ -29,6 +30,8 @@ class Schedule(Dataset[Example]):
         return self.steps * self.batch_size
 
     def __getitem__(self, place: int) -> Example:
+        if get_worker_info():  # the Trainer has no hook for a worker's start
+            obey_parent_only()
         step, slot = divmod(place, self.batch_size)
         epoch, batch = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:

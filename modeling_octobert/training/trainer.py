@@ -1,6 +1,5 @@
 """The Trainer, with losses averaged over the global batch, cloze scores as its evaluation, and safe checkpoints."""
 
-import signal
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,30 +35,17 @@ def saving(place: Path) -> Iterator[None]:
         ) from error
 
 
-class StopOnSignal(TrainerCallback):
-    """On SIGTERM to any process, all of them finish the step, save and stop."""
+class _CurrentIntervals(TrainerCallback):
+    """On resuming, the Trainer would log, score and save as often as the checkpoint says, whatever the flags."""
 
-    def __init__(self, accelerator: Any) -> None:
-        self.accelerator = accelerator
-        self.signalled = False
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        before = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "signalled", True))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, before)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.accelerator.reduce(torch.tensor(float(self.signalled), device=args.device), "sum"):
-            control.should_save = control.should_training_stop = True
-            control.should_evaluate = False  # a launcher waits only seconds before it kills
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        state.compute_steps(args, state.max_steps)
 
 
 class OctoBertTrainer(Trainer):
     def __init__(self, towers: Towers, **kwargs: Any) -> None:
         super().__init__(model=towers.model, processing_class=towers.processor, **kwargs)
+        self.add_callback(_CurrentIntervals)
         self.towers = towers
         self.loss_is_scaled_for_ga = True
         self._terms: dict[str, Any] = defaultdict(float)
@@ -114,7 +100,7 @@ class OctoBertTrainer(Trainer):
         scores = summarize(gather_object(list(run_cases(self.towers, mine))))
         metrics = {f"{metric_key_prefix}_{name}": scores[name] for name in _TUNE_SCORES}
         self.log(metrics)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
