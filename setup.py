@@ -22,6 +22,7 @@ setup(
         "inflect>=7.5",
         "numpy>=2.4",
         "pillow>=13.0",
+        "psutil",
         "pyarrow>=27.0",
         "safetensors>=0.8",
         "scipy>=1.17",

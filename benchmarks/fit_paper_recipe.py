@@ -70,7 +70,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`")
     parser.add_argument("--photos", type=int, default=36)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1500)
     options = parser.parse_args()
 
     split = load_split(options.data, "pretrain")

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no_grounding", action="store_true", help='train without the alignment loss ("w/o G")')
     parser.add_argument("--random_text_encoder", action="store_true", help="paper: do not start from RoBERTa's weights")
     parser.add_argument("--no_augmentation", action="store_true", help="paper: no random resizing or cropping")
+    parser.add_argument("--threads", type=int, help="CPU threads for each process (default: its share of the cores)")
     parser.add_argument("--image_size", type=int, help="default: 512 for compact, 800 for paper")
     parser.add_argument(
         "--model_config",
@@ -42,10 +43,12 @@ def run(args: argparse.Namespace) -> int:
     if args.no_grounding:
         config["grounding"] = False
 
+    from modeling_octobert.training.arguments import set_threads
     from modeling_octobert.training.fresh_model import ModelSettings
     from modeling_octobert.training.pretraining import pretrain
 
     hide_weight_bars()
+    set_threads(args.threads)
     settings = ModelSettings(args.recipe, config, args.image_size, args.random_text_encoder)
     if pretrain(
         args.data,

@@ -67,7 +67,7 @@ def pretrain_flags(data, towers, tmp_path_factory):
             *("--recipe", recipe, "--data", str(data), "--output_dir", str(output), "--cache_dir", str(cache)),
             *("--model_config", json.dumps(toys.model_config(towers, recipe, **config)), "--image_size", "64"),
             *("--max_steps", "4", "--per_device_train_batch_size", "4", "--learning_rate", "3e-3"),
-            *("--logging_steps", "2", "--eval_steps", "1000", "--use_cpu", *map(str, extra)),
+            *("--logging_steps", "2", "--eval_steps", "1000", "--use_cpu", "--threads", "1", *map(str, extra)),
         ]
 
     return flags

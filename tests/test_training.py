@@ -14,7 +14,7 @@ from modeling_octobert import OctoBertForGroundedMaskedLM, OctoBertProcessor
 from modeling_octobert.boxes import to_xyxy
 from modeling_octobert.loading import load_checkpoint
 from modeling_octobert.training import examples
-from modeling_octobert.training.arguments import global_batch_size, training_arguments
+from modeling_octobert.training.arguments import global_batch_size, set_threads, training_arguments
 from modeling_octobert.training.augmentation import augment
 from modeling_octobert.training.cached_towers import CachedTowers
 from modeling_octobert.training.examples import Pairs, PaperExamples
@@ -178,6 +178,23 @@ def test_accumulation_keeps_the_recipes_batch(tmp_path):
     assert (args.per_device_train_batch_size, global_batch_size(args)) == (32, 128)
     with pytest.raises(ValueError, match="does not divide"):
         training_arguments(RECIPES["paper"], tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "3"])
+
+
+@pytest.mark.parametrize(
+    ("launched", "ranks", "flag", "wanted"),
+    [(True, 1, None, [8]), (True, 2, None, [4]), (True, 1, 3, [3]), (False, 1, None, [])],
+)
+def test_a_launched_run_uses_its_share_of_the_cores(monkeypatch, launched, ranks, flag, wanted):
+    calls = []
+    monkeypatch.setattr("torch.set_num_threads", calls.append)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION", raising=False)
+    if launched:
+        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    set_threads(flag)
+    assert calls == wanted
 
 
 def test_the_cache_matches_the_towers_and_cannot_go_stale(checkpoints, flickr, tmp_path):

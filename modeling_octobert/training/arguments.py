@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from transformers import HfArgumentParser, TrainingArguments
 
@@ -76,6 +77,19 @@ def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -
         raise ValueError(f"{processes} processes were launched, but they did not join up; see docs/training.md")
     args._n_gpu = min(args.n_gpu, 1)  # several GPUs are used through several processes, not through DataParallel
     return args
+
+
+def set_threads(threads: int | None) -> None:
+    """`accelerate launch` gives each process one thread unless told otherwise, which would leave a laptop idle."""
+    if threads is None and "ACCELERATE_MIXED_PRECISION" in os.environ and os.environ.get("OMP_NUM_THREADS") == "1":
+        cores = psutil.cpu_count(logical=False) or 1
+        if hasattr(os, "sched_getaffinity"):
+            cores = min(cores, len(os.sched_getaffinity(0)))
+        threads = max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    if threads is not None:
+        if threads < 1:
+            raise ValueError(f"--threads must be at least 1, got {threads}")
+        torch.set_num_threads(threads)
 
 
 def global_batch_size(args: TrainingArguments) -> int:
