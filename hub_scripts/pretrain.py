@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -59,7 +60,8 @@ def run(args: argparse.Namespace) -> int:
         not args.no_augmentation,
         args.overwrite,
     ):
-        print(f"The model is in {args.output_dir}")
+        if os.environ.get("RANK", "0") == "0":
+            print(f"The model is in {args.output_dir}")
         return 0
     print("Stopped by a signal, after saving. The same command resumes.", file=sys.stderr)
     return STOPPED

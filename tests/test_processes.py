@@ -53,7 +53,7 @@ def test_a_run_survives_kills_sigterm_and_a_full_disk(pretrain_flags, recipe, tm
         assert all(message in done.stderr for message in messages), done.stderr
         assert not (tmp_path / "broken/config.json").exists()
 
-    finish(flags("straight"))
+    assert "8/8" in finish(flags("straight"))  # the progress bar
     if recipe == "compact":
         interrupted(f"SIGKILL 6 {IN_CACHE}", -9)
         interrupted(f"FULL 4 {IN_CACHE}", 1, "cannot use the feature cache")

@@ -55,6 +55,7 @@ def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -
         "use_cpu": use_cpu,  # without it, several CPU processes would each train alone
         "dataloader_pin_memory": not use_cpu,
         "eval_strategy": "steps",
+        "disable_tqdm": False,  # it would follow the library's log level, which the command lowers
         "logging_steps": 50,
         "save_total_limit": 2,
         "ddp_broadcast_buffers": False,
