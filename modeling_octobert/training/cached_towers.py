@@ -60,16 +60,19 @@ def _batches_of_one_length(captions: Iterable[Sequence[int]]) -> Iterator[list[t
 
 
 class CachedTowers(Towers):
-    def __init__(self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path) -> None:
+    def __init__(
+        self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path, bf16: bool = False
+    ) -> None:
         super().__init__(model, processor)
+        self.bf16 = bf16
         config, vision = model.config, model.vision_tower.state_dict()
         nouns = vision.pop("nouns")
         # What the processor makes of a test card stands for all its settings.
         card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
         vision["card"] = processor.normalize(processor.resize(card))
-        patches = _digest(vision, _settings(config.vision_config.vision_config))
+        patches = _digest(vision, _settings(config.vision_config.vision_config), bf16)
         regions = _digest({"nouns": nouns}, patches, config.num_queries, REGION_MAX_IOU)
-        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config))
+        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), bf16)
         self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
         self.regions = TensorStore(folder / f"regions-{regions}.sqlite")
         self.captions = TensorStore(folder / f"text-{text}.sqlite")
@@ -79,7 +82,8 @@ class CachedTowers(Towers):
         tower = self.model.vision_tower
         missing = {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}
         if new := [key for key in missing if key not in self.patches]:
-            states = tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
+            with self._precision():
+                states = tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
             self.patches.update({key: {"states": row.half()} for key, row in zip(new, states, strict=True)})
         if missing:
             found = tower.regions(torch.stack([self.patches[key]["states"] for key in missing]).to(tower.nouns))
@@ -93,10 +97,14 @@ class CachedTowers(Towers):
         for rows in islice(_batches_of_one_length(captions), share[0], None, share[1]):
             if missing := [ids for ids in rows if _text_key(ids) not in self.captions]:
                 batch = torch.tensor(missing, device=self.model.device)
-                states = self.model.encode_text(batch, torch.ones_like(batch)).half()
+                with self._precision():
+                    states = self.model.encode_text(batch, torch.ones_like(batch)).half()
                 self.captions.update(
                     {_text_key(ids): {"states": row} for ids, row in zip(missing, states, strict=True)}
                 )
+
+    def _precision(self) -> torch.autocast:
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16)
 
     def photo(self, photo_file: bytes) -> PhotoFeatures:
         self.add_photos([photo_file])

@@ -56,7 +56,8 @@ def pretrain(
         set_seed(args.seed)
         model, processor = fresh_model(config, settings)
         cache_dir = cache_dir or DEFAULT_CACHE
-        examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), cache_dir, augmented)
+        pairs = Pairs(rows, processor)
+        examples, towers = recipe.examples(model.to(args.device), pairs, cache_dir, augmented, args.bf16)
         schedule = Schedule(examples, global_batch_size(args), args.max_steps, args.seed)
         trainer = OctoBertTrainer(
             towers,

@@ -35,12 +35,14 @@ _EPOCHS_PER_DROP = 35
 Model = OctoBertForGroundedMaskedLM
 
 
-def _compact_examples(model: Model, pairs: Pairs, cache: Path, augmented: bool) -> tuple[CompactExamples, Towers]:
+def _compact_examples(
+    model: Model, pairs: Pairs, cache: Path, augmented: bool, bf16: bool
+) -> tuple[CompactExamples, Towers]:
     """Fill the cache, in which each process of a machine takes its share, and fit the inputs' scales."""
     state = PartialState()
     rank, ranks = state.local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
-    towers = CachedTowers(model, pairs.processor, cache)
+    towers = CachedTowers(model, pairs.processor, cache, bf16)
 
     keys: list[bytes] = []
     with tqdm(total=len(pairs.images), desc="Caching photos", unit="photo", disable=rank > 0) as progress:
@@ -69,7 +71,9 @@ def _compact_examples(model: Model, pairs: Pairs, cache: Path, augmented: bool) 
     return examples, towers
 
 
-def _paper_examples(model: Model, pairs: Pairs, cache: Path, augmented: bool) -> tuple[PaperExamples, Towers]:
+def _paper_examples(
+    model: Model, pairs: Pairs, cache: Path, augmented: bool, bf16: bool
+) -> tuple[PaperExamples, Towers]:
     return PaperExamples(pairs, augmented), Towers(model, pairs.processor)
 
 
@@ -102,7 +106,7 @@ class Recipe(NamedTuple):
     batch_size: int  # over all processes and accumulation
     max_device_batch_size: int
     arguments: dict[str, Any]  # for TrainingArguments
-    examples: Callable[[Model, Pairs, Path, bool], tuple[CompactExamples | PaperExamples, Towers]]
+    examples: Callable[[Model, Pairs, Path, bool, bool], tuple[CompactExamples | PaperExamples, Towers]]
     optimizer: Callable[[Model, TrainingArguments, Schedule], tuple[Any, Any]]
 
 
