@@ -21,11 +21,14 @@ from transformers import set_seed
 from dataset_builder.prepared import load_split
 from dataset_builder.words import WORD
 from grounded_perplexity.scores import summarize
-from modeling_octobert.evaluation.cloze import Towers, run_cases
+from modeling_octobert.evaluation.cloze import run_cases
+from modeling_octobert.evaluation.systems.octobert import OctoBert
 from modeling_octobert.records import PhotoFeatures
+from modeling_octobert.towers import Towers
 from modeling_octobert.training.arguments import training_arguments
 from modeling_octobert.training.examples import Example, Pairs, PaperExamples, text_batch
 from modeling_octobert.training.fresh_model import ModelSettings, fresh_config, fresh_model
+from modeling_octobert.training.learner import Learner
 from modeling_octobert.training.masking import FUNCTION_WORDS, paper_masking
 from modeling_octobert.training.recipes import RECIPES
 from modeling_octobert.training.schedule import Schedule
@@ -84,15 +87,16 @@ def main() -> int:
         --warmup_steps 0.05 --adam_beta2 0.98 --logging_steps 250 --eval_strategy no --save_strategy no"""
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        args = training_arguments(RECIPES["paper"], Path(scratch), flags.split())
+        args = training_arguments(RECIPES["paper"].defaults, Path(scratch), flags.split())
         schedule = Schedule(examples, BATCH_SIZE, options.steps, args.seed)
-        OctoBertTrainer(towers, args=args, train_dataset=schedule, data_collator=examples.collate).train()
+        learner = Learner("paper", towers.model, towers.processor, examples, lambda: OctoBert(towers))
+        OctoBertTrainer(learner, args=args, train_dataset=schedule).train()
     print(f"{options.photos} photos, {options.steps} steps, {time.perf_counter() - started:.0f} s")
 
     towers.model.eval()
     swapped = [row | {"image": other["image"]} for row, other in zip(rows, rows[1:] + rows[:1], strict=True)]
-    scores = {"own photo": summarize(list(run_cases(towers, rows)))}
-    scores["another's photo"] = summarize(list(run_cases(towers, swapped)))
+    scores = {"own photo": summarize(list(run_cases(OctoBert(towers), rows)))}
+    scores["another's photo"] = summarize(list(run_cases(OctoBert(towers), swapped)))
     for name, s in scores.items():
         print(f"{name}: {s['cases']} cases, HR@1 {s['hr_at_1']:.3f}, IoU {s['iou_all']:.3f}/{s['iou_any']:.3f} All/Any")
     own = scores["own photo"]

@@ -79,12 +79,12 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
     return manifest
 
 
-def load_split(folder: str | os.PathLike[str], split: str) -> datasets.Dataset | None:
-    """A GOVA split with its photos as undecoded bytes, or None if the split is empty."""
-    if not read_manifest(folder)["counts"]["gova"][split]["photos"]:
+def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova") -> datasets.Dataset | None:
+    """A split with its photos as undecoded bytes, or None if the split is empty."""
+    if not read_manifest(folder)["counts"][config][split]["photos"]:
         return None
     try:
-        rows = datasets.load_dataset(str(Path(folder).resolve()), "gova", split=split)
+        rows = datasets.load_dataset(str(Path(folder).resolve()), config, split=split)
     except (datasets.exceptions.DatasetGenerationError, pyarrow.ArrowInvalid) as error:
         raise ValueError(f"{folder}: cannot read its Parquet files ({error.__cause__ or error})") from error
     return rows.cast_column("image", datasets.Image(decode=False))

@@ -27,49 +27,67 @@ def as_boxes(boxes: Any) -> np.ndarray:
     return array
 
 
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(n, 4) and (m, 4) to (n, m)."""
     both = (np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])).clip(min=0).prod(axis=-1)
     union = (a[:, None, 2:] - a[:, None, :2]).prod(axis=-1) + (b[:, 2:] - b[:, :2]).prod(axis=-1) - both
     return both / union
 
 
-def _enclosing(boxes: np.ndarray) -> np.ndarray:
+def enclosing(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])[None]
 
 
-def score_case(prediction: Mapping[str, Any], reference: Mapping[str, Any]) -> dict[str, Any]:
-    """Any: each gold box takes its best prediction. All: the rectangle around each side's boxes."""
-    gold, predicted = as_boxes(reference["boxes"]), as_boxes(prediction["boxes"])
+def score_naming(prediction: Mapping[str, Any]) -> dict[str, Any]:
     log_ppl, rank = float(prediction["log_ppl"]), float(prediction["rank"])
-    if not len(gold) or (gold[:, 2:] == gold[:, :2]).any():
-        raise ValueError(f"a reference needs at least one box, each with an area, got {gold.tolist()}")
     if not log_ppl >= 0:
         raise ValueError(f"log_ppl is minus a log-probability, so it is 0 or more, got {log_ppl}")
     if not (rank >= 1 and rank.is_integer()):
         raise ValueError(f"rank is a whole number that counts from 1, got {prediction['rank']}")
+    return {"log_ppl": log_ppl, "rank": int(rank)}
+
+
+def score_boxes(boxes: Any, gold_boxes: Any) -> dict[str, float]:
+    """Any: each gold box takes its best prediction. All: the rectangle around each side's boxes."""
+    gold, predicted = as_boxes(gold_boxes), as_boxes(boxes)
+    if not len(gold) or (gold[:, 2:] == gold[:, :2]).any():
+        raise ValueError(f"a reference needs at least one box, each with an area, got {gold.tolist()}")
     return {
-        "word": reference["word"],
-        "log_ppl": log_ppl,
-        "rank": int(rank),
-        "iou_any": float(_iou(gold, predicted).max(axis=1).mean()) if len(predicted) else 0.0,
-        "iou_all": float(_iou(_enclosing(gold), _enclosing(predicted))[0, 0]) if len(predicted) else 0.0,
+        "iou_any": float(box_iou(gold, predicted).max(axis=1).mean()) if len(predicted) else 0.0,
+        "iou_all": float(box_iou(enclosing(gold), enclosing(predicted))[0, 0]) if len(predicted) else 0.0,
     }
 
 
-def _score_set(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    ranks = np.array([case["rank"] for case in cases])
-    log_ppl = math.fsum(case["log_ppl"] for case in cases) / len(cases)
-    scores = {"cases": len(cases), "log_ppl": log_ppl} | {f"hr_at_{k}": float((ranks <= k).mean()) for k in KS}
+def score_case(prediction: Mapping[str, Any], reference: Mapping[str, Any]) -> dict[str, Any]:
+    boxes = score_boxes(prediction["boxes"], reference["boxes"])
+    return {"word": reference["word"], **score_naming(prediction), **boxes}
+
+
+def case_values(case: Mapping[str, Any]) -> dict[str, float]:
+    """What a scored case adds to each mean. A system may only name, or only locate."""
+    hits = {k: case["rank"] <= k for k in KS} if "rank" in case else {}
+    values = {"log_ppl": case["log_ppl"]} if hits else {}
+    values |= {f"hr_at_{k}": float(hit) for k, hit in hits.items()}
     for protocol in PROTOCOLS:
-        ious = np.array([case[f"iou_{protocol}"] for case in cases])
-        mean_iou, located = math.fsum(ious) / len(cases), ious >= CORRECT_IOU
-        scores[f"iou_{protocol}"] = mean_iou
-        scores[f"acc_{protocol}"] = float(located.mean())
-        scores |= {f"ghr_at_{k}_{protocol}": float((located & (ranks <= k)).mean()) for k in KS}
-        # Of the means, not the mean of the cases' own values, which a single miss makes infinite.
-        scores[f"log_gppl_{protocol}"] = log_ppl - math.log(mean_iou) if mean_iou else math.inf
-    return scores
+        if (iou := case.get(f"iou_{protocol}")) is not None:
+            values |= {f"iou_{protocol}": iou, f"acc_{protocol}": float(iou >= CORRECT_IOU)}
+            values |= {f"ghr_at_{k}_{protocol}": float(hit and iou >= CORRECT_IOU) for k, hit in hits.items()}
+    return values
+
+
+def with_grounded_perplexity(means: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the means (numbers or arrays), not the mean of the cases' own values, which one miss makes infinite."""
+    protocols = [protocol for protocol in PROTOCOLS if {"log_ppl", f"iou_{protocol}"} <= means.keys()]
+    with np.errstate(divide="ignore"):
+        return {**means, **{f"log_gppl_{p}": means["log_ppl"] - np.log(means[f"iou_{p}"]) for p in protocols}}
+
+
+def score_set(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    rows = [case_values(case) for case in cases]
+    if any(row.keys() != rows[0].keys() for row in rows):
+        raise ValueError('some answers have "log_ppl" or "boxes" and others do not; give [] where no box was found')
+    means = {key: math.fsum(row[key] for row in rows) / len(rows) for key in rows[0]}
+    return {"cases": len(rows)} | {key: float(value) for key, value in with_grounded_perplexity(means).items()}
 
 
 def summarize(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -79,4 +97,4 @@ def summarize(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     by_word = defaultdict(list)
     for case in cases:
         by_word[case["word"]].append(case)
-    return _score_set(cases) | {"per_word": {word: _score_set(by_word[word]) for word in sorted(by_word)}}
+    return score_set(cases) | {"per_word": {word: score_set(by_word[word]) for word in sorted(by_word)}}

@@ -11,7 +11,9 @@ COMMANDS = {
     "predict": "predict",
     "prepare": "prepare",
     "pretrain": "pretrain",
+    "baseline": "baseline",
     "evaluate": "evaluate_model",  # a script named evaluate.py would shadow the library
+    "table": "table",
     "convert": "convert",
 }
 
@@ -60,6 +62,15 @@ def _quieten_libraries() -> None:
     if not ours.handlers:
         ours.addHandler(logging.StreamHandler())
         ours.setLevel(logging.INFO)
+
+
+def add_precision_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=["auto", "float32", "bfloat16", "float16"],
+        default="auto",
+        help="of the towers; float32 is exact (default: the fastest on this device)",
+    )
 
 
 def hide_weight_bars() -> None:

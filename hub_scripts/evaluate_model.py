@@ -1,38 +1,89 @@
-"""Score a model on the seen and unseen tests, and save every case's result."""
+"""Score a system on the seen and unseen tests, and save every case's result. Repeat the command to resume it."""
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from hub_scripts.cli import hide_weight_bars
+from hub_scripts.cli import add_precision_flag, hide_weight_bars
 
-_TESTS = ["seen_test", "unseen_test"]
-_COMPACT_NOTE = (
-    "The compact recipe's frozen OWL-ViT was trained on named boxes, held-out words among them. So its unseen scores "
-    "show that our training needs no example of a word, not that no part of the model has met it."
-)
+_TESTS = ["seen_test", "unseen_test", "seen_shuffled", "unseen_shuffled", "phrases", "tune", "tune_phrases"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`")
     parser.add_argument("--output", type=Path, required=True, metavar="RESULTS", help="a new folder")
-    parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
-    parser.add_argument("--splits", nargs="+", choices=[*_TESTS, "tune"], default=_TESTS, help="default: both tests")
+    parser.add_argument(
+        "--model",
+        help="folder or Hub id of an OctoBERT, a baseline, a masked language model, ViLT or a zero-shot detector "
+        "(default: the shipped model)",
+    )
+    parser.add_argument(
+        "--system", metavar="FILE.py:CLASS", help="your own system, or a control: whole-photo, top-region"
+    )
+    parser.add_argument("--localizer", metavar="MODEL", help="a detector or an OctoBERT, to locate the predicted word")
+    parser.add_argument("--name", help="the system's name in tables")
+    parser.add_argument(
+        "--splits",
+        nargs="+",
+        choices=_TESTS,
+        default=_TESTS[:2],
+        metavar="TEST",
+        help=f"of {', '.join(_TESTS)}; default: the first two",
+    )
+    parser.add_argument("--cache_dir", type=Path, help="keep the compact towers' outputs here, for other runs to share")
+    add_precision_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.evaluation.results import evaluate_checkpoint
+    from dataset_builder.prepared import read_manifest
+    from modeling_octobert.evaluation import evaluate_system
+    from modeling_octobert.evaluation.runs import check_output
+    from modeling_octobert.evaluation.tables import OWL_NOTE
 
     hide_weight_bars()
-    report = evaluate_checkpoint(args.model or DEFAULT_CHECKPOINT, args.data, args.output, args.splits)
-    print(f"{'All/Any':<26}{'cases':>6}{'log G-PPL':>13}{'G-HR@1':>11}{'log PPL':>9}{'HR@1':>6}{'IoU':>11}{'Acc':>11}")
-    for name, s in report["scores"].items():
-        gppl = f"{s['log_gppl_all']:.2f}/{s['log_gppl_any']:.2f}"
-        ghr, iou, acc = (
-            f"{100 * s[f'{key}_all']:.1f}/{100 * s[f'{key}_any']:.1f}" for key in ("ghr_at_1", "iou", "acc")
-        )
-        words = f"{s['log_ppl']:>9.2f}{100 * s['hr_at_1']:>6.1f}"
-        print(f"{name:<26}{s['cases']:>6}{gppl:>13}{ghr:>11}{words}{iou:>11}{acc:>11}")
-    if report["model"]["recipe"] == "compact" and "unseen_test" in report["scores"]:
-        print(_COMPACT_NOTE)
+    read_manifest(args.data)  # both fail before the weights are loaded
+    check_output(args.output)
+    system = _system(args)
+    scores = evaluate_system(system, args.data, args.output, args.splits)["scores"]
+    _print_scores(scores)
+    if system.about.get("recipe") == "compact" and "unseen_test" in scores:
+        print(OWL_NOTE)
     return 0
+
+
+def _system(args: argparse.Namespace) -> Any:
+    from modeling_octobert import DEFAULT_CHECKPOINT
+    from modeling_octobert.evaluation.systems.loading import CONTROLS, load_control, load_model, load_own
+    from modeling_octobert.evaluation.systems.produce_localize import ProduceAndLocalize
+
+    source, options = args.model or DEFAULT_CHECKPOINT, (args.precision, args.cache_dir)
+    if args.system and args.model and args.system != "top-region":
+        raise ValueError("give --model or --system, not both")
+    if args.system:
+        system = load_control(args.system, source, *options) if args.system in CONTROLS else load_own(args.system)
+    else:
+        system = load_model(source, *options)
+    if args.localizer:
+        system = ProduceAndLocalize(system, load_model(args.localizer, *options))
+    system.name = args.name or system.name
+    return system
+
+
+def _print_scores(scores: dict[str, Any]) -> None:
+    def cell(values: dict[str, Any], *keys: str) -> str:
+        digits, scale = (2, 1) if keys[0].startswith("log") else (1, 100)
+        return "/".join(f"{scale * values[key]:.{digits}f}" for key in keys if key in values) or "-"
+
+    def both(key: str) -> tuple[str, str]:
+        return f"{key}_all", f"{key}_any"
+
+    cloze = {"log G-PPL": both("log_gppl"), "G-HR@1": both("ghr_at_1"), "log PPL": ("log_ppl",), "HR@1": ("hr_at_1",)}
+    cloze |= {"IoU": both("iou"), "Acc": both("acc")}
+    recall = {f"Recall@{k}": (f"recall_at_{k}_any_box", f"recall_at_{k}_merged_box") for k in (1, 5, 10)}
+    for title, unit, columns in (("All/Any", "cases", cloze), ("any/merged box", "phrases", recall)):
+        if rows := {name: values for name, values in scores.items() if unit in values}:
+            print(f"{title:<25}{unit:>7}" + "".join(f"{column:>12}" for column in columns))
+            for name, values in rows.items():
+                print(
+                    f"{name:<25}{values[unit]:>7}" + "".join(f"{cell(values, *keys):>12}" for keys in columns.values())
+                )

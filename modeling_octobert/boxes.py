@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+ANSWER_MAX_IOU = 0.5  # between two boxes of one answer
+RANKED_BOXES = 10
 _TINY = 1e-12
 
 
@@ -58,3 +60,12 @@ def suppression_order(boxes_cxcywh: Tensor, scores: Tensor, max_iou: float, coun
         rank = torch.where(overlapping & (rank < last), rank + last, rank)
         rank[rows, pick] = 2 * last
     return torch.stack(picks, dim=1), torch.stack(survived, dim=1)
+
+
+def distinct(
+    boxes_cxcywh: Tensor, scores: Tensor, count: int = RANKED_BOXES, floor: float = -torch.inf
+) -> tuple[Tensor, Tensor]:
+    """The indices and scores of up to `count` of (n, 4) boxes that hardly overlap, best first."""
+    order, survived = suppression_order(boxes_cxcywh[None], scores[None], ANSWER_MAX_IOU, min(count, len(scores)))
+    kept = order[survived & (scores[order] >= floor)]
+    return kept, scores[kept]

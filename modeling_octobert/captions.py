@@ -81,7 +81,7 @@ def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
         kept = origins[start:end]
         return (kept[0], kept[-1] + 1) if kept else (0, 0)
 
-    ids, spans, masks, cursor = [tokenizer.bos_token_id], [(0, 0)], [], 0
+    ids, spans, masks, cursor = [tokenizer.cls_token_id], [(0, 0)], [], 0
     for match in [*MASK.finditer(plain), None]:
         piece = plain[cursor : match.start()] if match else plain[cursor:]
         tokens = _tokenize(tokenizer, piece.rstrip() if match else piece)
@@ -94,7 +94,7 @@ def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
             spans.append(span)
             cursor = match.end()
     check_length(len(ids) + 1, "the caption")
-    return Caption(text, [*ids, tokenizer.eos_token_id], [*spans, (0, 0)], masks)
+    return Caption(text, [*ids, tokenizer.sep_token_id], [*spans, (0, 0)], masks)
 
 
 def word_ids(tokenizer: Any, word: str, mask: Mask) -> list[int]:

@@ -6,15 +6,14 @@ from torch.nn import functional
 from transformers import RobertaForMaskedLM
 from transformers import initialization as init
 
-from .boxes import overlap, suppression_order, to_cxcywh, to_xyxy
+from .boxes import distinct, overlap, to_cxcywh, to_xyxy
 from .configuration import OctoBertConfig
 from .layers import ByteDropout, padding_bias
 from .owl_tower import region_sizes
 from .records import Embedded, Features, Grounding, Queries
 
 MAX_TOKEN_DISTANCE = 6  # attention tells distances apart up to this one
-ANSWER_MAX_IOU = 0.5  # between two boxes of one answer
-_BOX_FEATURES, _RELATIONS, _HINTS = 10, 7, 2
+BOX_FEATURES, _RELATIONS, _HINTS = 10, 7, 2
 
 
 class Standardize(nn.Module):
@@ -41,7 +40,7 @@ class ZeroLinear(nn.Linear):
         init.zeros_(self.bias)
 
 
-def _box_features(boxes_cxcywh: Tensor) -> Tensor:
+def box_features(boxes_cxcywh: Tensor) -> Tensor:
     size = boxes_cxcywh[..., 2:].clamp(min=1e-3)
     return torch.cat([4 * torch.cat([boxes_cxcywh, to_xyxy(boxes_cxcywh)], dim=-1) - 2, size.log() + 1], dim=-1)
 
@@ -66,7 +65,7 @@ class CompactEmbeddings(nn.Module):
         self.text_scale = Standardize(text_size)
         self.dropout = ByteDropout(config.feature_dropout)
         self.region = nn.Linear(region_size, config.hidden_size)
-        self.box = nn.Linear(_BOX_FEATURES, config.hidden_size)
+        self.box = nn.Linear(BOX_FEATURES, config.hidden_size)
         self.text = nn.Linear(text_size, config.hidden_size)
         self.word = nn.Linear(text_size, config.hidden_size)
         self.relation_bias = nn.Linear(_RELATIONS, config.num_attention_heads, bias=False)
@@ -79,7 +78,7 @@ class CompactEmbeddings(nn.Module):
     def forward(self, features: Features, text_tower: RobertaForMaskedLM) -> Embedded:
         boxes, dtype = features.photo.geometry, self.region.weight.dtype
         regions = self.region(self.dropout(self.region_scale(features.photo.states)))
-        regions = regions + self.box(_box_features(boxes).to(dtype))
+        regions = regions + self.box(box_features(boxes).to(dtype))
         words = text_tower.get_input_embeddings()(features.input_ids)
         text = self.text(self.dropout(self.text_scale(features.text_states)))
         text = text + self.word(self.dropout(functional.layer_norm(words, words.shape[-1:])))
@@ -164,7 +163,8 @@ class CompactHeads(nn.Module):
         scores = alignment_logits[:, tokens].float().mean(dim=1).sigmoid()
         best = float(scores.max())
         floor = min(best, max(self.config.box_threshold, self.config.box_relative_threshold * best))
-        (kept,) = (scores >= floor).nonzero(as_tuple=True)
-        order, survived = suppression_order(boxes_cxcywh[None, kept], scores[None, kept], ANSWER_MAX_IOU, len(kept))
-        kept = kept[order[survived]]
-        return kept, scores[kept]
+        return distinct(boxes_cxcywh, scores, int((scores >= floor).sum()), floor)
+
+    def rank(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
+        """Like `select`, with no threshold."""
+        return distinct(boxes_cxcywh, alignment_logits[:, tokens].float().mean(dim=1).sigmoid())

@@ -36,17 +36,18 @@ def compact_box_losses(
         "l1": (weight * (boxes - gold).abs().sum(dim=-1)).sum() / counts.boxes,
         "giou": (weight * (1 - generalized_iou(boxes, gold))).sum() / counts.boxes,
     }
-    if not config.grounding:
-        return losses
+    return losses | alignment_losses(logits, boxes.detach(), targets, counts) if config.grounding else losses
 
-    # `choice` ranks the regions for a token. `fit` makes each score an estimate of IoU, so several can be kept.
-    final_iou = iou(boxes.detach()[:, :, None], targets.boxes[:, None])
+
+def alignment_losses(logits: Tensor, boxes_cxcywh: Tensor, targets: Targets, counts: Counts) -> dict[str, Tensor]:
+    """`choice` ranks the regions for a token. `fit` makes each score an estimate of IoU, so several can be kept."""
+    final_iou = iou(boxes_cxcywh[:, :, None], targets.boxes[:, None])
     quality = (final_iou[..., None] * targets.tokens[:, None]).amax(dim=2)  # (B, Q, T)
     wanted = functional.normalize(quality**CHOICE_SHARPNESS, p=1, dim=1, eps=1e-3)
     weight = targets.tokens.any(dim=1) * torch.where(targets.masked, MASKED_TOKEN_WEIGHT, 1) / 2
     choice = -(wanted * logits.log_softmax(dim=1)).sum(dim=1)
     fit = functional.binary_cross_entropy_with_logits(logits, quality, reduction="none").mean(dim=1)
-    return losses | {
+    return {
         "choice": (weight * choice).sum() / counts.phrase_tokens,
         "fit": (weight * fit).sum() / counts.phrase_tokens,
     }

@@ -4,27 +4,34 @@ import os
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, PreTrainedConfig
 
 from .configuration import OctoBertConfig
 from .modeling import OctoBertForGroundedMaskedLM
 from .processing import OctoBertProcessor
 
 
-def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
-    """From a folder or a Hub id, onto the GPU if there is one. No code of the checkpoint's is run."""
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
+    """Of any model, from a folder or a Hub id. No code of the checkpoint's is run."""
     if Path(source).is_file():
         raise ValueError(f"{source}: a model is a folder, not a file; the authors' .pth files need `octobert convert`")
     if Path(source).is_dir() and not Path(source, "config.json").exists():
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
     try:
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        return AutoConfig.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # the HTTP library's errors too
         if Path(source).exists():
             raise
         raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error
-    if not isinstance(config, OctoBertConfig):
+
+
+def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
+    """An OctoBERT, on the GPU if there is one."""
+    if not isinstance(config := read_config(source), OctoBertConfig):
         raise ValueError(f"{source}: is a {config.model_type} model, not an OctoBERT")
     processor = OctoBertProcessor.from_pretrained(source)
-    model = OctoBertForGroundedMaskedLM.from_pretrained(source, config=config)
-    return model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu"), processor
+    return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import RobertaModel
 
+from .boxes import RANKED_BOXES
 from .configuration import MAX_TOKENS, OctoBertConfig
 from .layers import padding_bias
 from .records import Embedded, Features, Grounding, Queries
@@ -91,4 +92,10 @@ class PaperHeads(nn.Module):
         named = (probabilities[:, tokens] > TOKEN_THRESHOLD).any(dim=1)
         (kept,) = (named & (scores > OBJECT_THRESHOLD)).nonzero(as_tuple=True)
         kept = kept[scores[kept].argsort(descending=True, stable=True)]
+        return kept, scores[kept]
+
+    def rank(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
+        """The likeliest objects for any of these tokens, with no threshold, as MDETR ranks them."""
+        scores = alignment_logits.float().softmax(dim=-1)[:, tokens].amax(dim=1)
+        kept = scores.argsort(descending=True, stable=True)[:RANKED_BOXES]
         return kept, scores[kept]

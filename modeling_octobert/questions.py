@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from .captions import Caption, Span, check_length, word_ids
+from .captions import Caption, Mask, Span, check_length, word_ids
 from .processing import OctoBertProcessor
 
 
@@ -21,6 +21,12 @@ class Question:
     caption: Caption
     phrases: list[Span]
     targets: list[Target | None]  # one for each mask
+
+    def widened(self, mask: Mask, target: Target | None) -> tuple[int, ...]:
+        """A target of N tokens is scored behind N masks, in a pass of its own, so that it changes no other answer."""
+        ids = self.caption.input_ids
+        extra = [ids[mask.position]] * (len(target.ids) - 1 if target else 0)
+        return (*ids[: mask.position], *extra, *ids[mask.position :])
 
 
 def parse_row(processor: OctoBertProcessor, row: Any) -> Question:

@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
-from modeling_octobert.answers import _pixels, sequence_rank
+from modeling_octobert.answers import box_pixels
+from modeling_octobert.words import sequence_rank
 
 
 def mask_log_probs(pipe, photo, text):
@@ -70,7 +71,7 @@ def test_a_box_survives_the_way_in_and_out(pipes, recipe, size):
     phrases = [[{"start": 2, "end": 5, "boxes": [[17, 40, 251, 873]]}]] * 2
     images = [Image.new("RGB", size), Image.new("RGB", (1000, 1000))]
     box = pipes[recipe].processor(images=images, text=["A dog."] * 2, phrases=phrases).target_boxes[0, 0]
-    assert _pixels(box, size) == {"xmin": 17, "ymin": 40, "xmax": 251, "ymax": 873}
+    assert box_pixels(box, size) == {"xmin": 17, "ymin": 40, "xmax": 251, "ymax": 873}
 
 
 def test_the_papers_rule_for_keeping_boxes(pipes):

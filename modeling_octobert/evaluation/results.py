@@ -1,69 +1,95 @@
-"""Evaluates a checkpoint into a results folder: cases.jsonl and scores.json."""
+"""A results folder: every answer, and the scores."""
 
 import json
 import math
 import os
-from collections.abc import Sequence
-from importlib.metadata import version
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
-from dataset_builder.folders import new_folder
-from dataset_builder.prepared import load_split, read_manifest
 from dataset_builder.words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from grounded_perplexity.scores import summarize
 
-from ..loading import load_checkpoint
-from .cloze import Towers, run_cases
+from .phrases import summarize_phrases
+from .plan import TESTS
 
 FORMAT_VERSION = 1
+SCORES, CASES, PHRASES = "scores.json", "cases.jsonl", "phrases.jsonl"
+
+Record = dict[str, Any]
+
 _WORD_GROUPS = {"paper_words": PAPER_UNSEEN_WORDS, "subset_words": SUBSET_UNSEEN_WORDS}
 
 
-def evaluate_checkpoint(
-    checkpoint: str, data: str | os.PathLike[str], output: str | os.PathLike[str], splits: Sequence[str]
-) -> dict[str, Any]:
-    """Returns the content of scores.json."""
-    manifest = read_manifest(data)
-    with new_folder(output) as folder:
-        tests = {split: rows for split in splits if (rows := load_split(data, split)) is not None}
-        if not any(manifest["counts"]["gova"][split]["cases"] for split in tests):
-            raise ValueError(f"{data}: has no cases in {' or '.join(splits)}")
-        model, processor = load_checkpoint(checkpoint)
-        scores: dict[str, Any] = {}
-        with (folder / "cases.jsonl").open("w", encoding="utf-8") as file:
-            for split, rows in tests.items():
-                cases = list(run_cases(Towers(model, processor), tqdm(rows, desc=split, unit="photo")))
-                file.writelines(json.dumps({"split": split, **case}) + "\n" for case in cases)
-                scores |= _score_sets(split, cases)
-        report = {
-            "format_version": FORMAT_VERSION,
-            "model": {
-                "name": checkpoint,
-                "recipe": model.config.recipe,
-                "dtype": str(model.dtype).removeprefix("torch."),
-            },
-            "data": {"name": os.fspath(data)} | {key: manifest[key] for key in ("fingerprint", "seed", "held_out")},
-            "device": model.device.type,
-            "versions": {name: version(name) for name in ("torch", "transformers")},
-            "scores": scores,
-        }
-        (folder / "scores.json").write_text(json.dumps(_json_safe(report), indent=2) + "\n", encoding="utf-8")
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    report: dict[str, Any]  # scores.json
+    sets: dict[str, list[Record]]  # under the names of its scores
+
+    @property
+    def name(self) -> str:
+        return str(self.report["system"]["name"])
+
+
+def score_sets(records: Iterable[Record]) -> dict[str, list[Record]]:
+    """Each test, and the two lists of held-out words apart where the unseen test mixes them."""
+    tests = defaultdict(list)
+    for record in records:
+        tests[record["split"]].append(record)
+    sets = {}
+    for test, members in tests.items():
+        sets[test] = members
+        for name, words in _WORD_GROUPS.items():
+            group = [case for case in members if case["word"] in words] if test == "unseen_test" else []
+            if 0 < len(group) < len(members):
+                sets[f"{test}/{name}"] = group
+    return sets
+
+
+def is_phrases(test: str) -> bool:
+    return TESTS[test.partition("/")[0]].kind == "phrases"
+
+
+def write_results(folder: Path, header: dict[str, Any], records: Sequence[Record]) -> dict[str, Any]:
+    """scores.json comes last, so a folder that has it has everything."""
+    scores = {
+        name: summarize_phrases(members) if is_phrases(name) else summarize(members)
+        for name, members in score_sets(records).items()
+    }
+    for name, phrases in ((CASES, False), (PHRASES, True)):
+        if lines := [json.dumps(record) + "\n" for record in records if is_phrases(record["split"]) == phrases]:
+            (folder / name).write_text("".join(lines), encoding="utf-8")
+    report = {"format_version": FORMAT_VERSION, **header, "scores": scores}
+    (folder / f".{SCORES}").write_text(json.dumps(json_safe(report), indent=2) + "\n", encoding="utf-8")
+    (folder / f".{SCORES}").replace(folder / SCORES)
     return report
 
 
-def _score_sets(split: str, cases: list[dict[str, Any]]) -> dict[str, Any]:
-    """The split, and the two lists of held-out words apart where it mixes them."""
-    sets = {split: cases}
-    if split == "unseen_test":
-        groups = {f"{split}/{name}": [c for c in cases if c["word"] in words] for name, words in _WORD_GROUPS.items()}
-        sets |= {name: group for name, group in groups.items() if len(group) < len(cases)}
-    return {name: summarize(members) for name, members in sets.items() if members}
+def read_results(folder: str | os.PathLike[str]) -> Results:
+    folder = Path(folder)
+    if not (folder / SCORES).is_file():
+        raise FileNotFoundError(
+            f"{folder}: holds no finished results (no {SCORES}); make them with `octobert evaluate`"
+        )
+    try:
+        report = json.loads((folder / SCORES).read_bytes())
+        if (found := report["format_version"]) > FORMAT_VERSION:
+            raise OSError(f"{folder}: has format {found}, and this release reads {FORMAT_VERSION}; upgrade octobert")
+        files = [folder / name for name in (CASES, PHRASES) if (folder / name).exists()]
+        sets = score_sets(json.loads(line) for file in files for line in file.read_bytes().splitlines() if line.strip())
+        counts = {name: scores.get("cases") or scores["phrases"] for name, scores in report["scores"].items()}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{folder}: its results are damaged ({error}); evaluate again") from error
+    if counts != {name: len(members) for name, members in sets.items()}:
+        raise ValueError(f"{folder}: its saved answers are not the ones that {SCORES} counts; evaluate again")
+    return Results(folder, report, sets)
 
 
-def _json_safe(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """JSON has no infinity, which is the log G-PPL of a word that was never located."""
     if isinstance(value, dict):
-        return {key: _json_safe(item) for key, item in value.items()}
+        return {key: json_safe(item) for key, item in value.items()}
     return None if value == math.inf else value

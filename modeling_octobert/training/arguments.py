@@ -3,13 +3,14 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 from transformers import HfArgumentParser, TrainingArguments
 
-from .recipes import Recipe
+from ..loading import best_device
+from ..precision import choose_precision
 
 # The schedule fixes the order of examples, and the run's folder decides where to resume.
 _FIXED = {
@@ -26,12 +27,18 @@ _DECIDE_THE_WEIGHTS = """max_steps learning_rate weight_decay adam_beta1 adam_be
     lr_scheduler_type lr_scheduler_kwargs warmup_steps seed bf16 fp16""".split()
 
 
+class Defaults(NamedTuple):
+    batch_size: int  # over all processes and accumulation
+    max_device_batch_size: int
+    arguments: dict[str, Any]  # for TrainingArguments; "bf16": "auto" means where the device is faster with it
+
+
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> Any:
         raise ValueError(message)
 
 
-def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -> TrainingArguments:
+def training_arguments(recipe: Defaults, output_dir: Path, flags: Sequence[str]) -> TrainingArguments:
     parser = _Parser(TrainingArguments, allow_abbrev=False)
     parser.set_defaults(**dict.fromkeys(vars(parser.parse_args([]))))
     given = {name: value for name, value in vars(parser.parse_args(flags)).items() if value is not None}
@@ -62,6 +69,9 @@ def training_arguments(recipe: Recipe, output_dir: Path, flags: Sequence[str]) -
         "ddp_timeout": 4 * 3600,  # processes wait for each other's share of the cache
         **recipe.arguments,
     }
+    if defaults.get("bf16") == "auto":
+        fast = choose_precision("auto", torch.device("cpu") if use_cpu else best_device())
+        defaults["bf16"] = fast == "bfloat16" and not given.get("fp16")
     if "per_device_train_batch_size" not in given:  # keep the recipe's global batch
         accumulation = given.get("gradient_accumulation_steps")
         share, left = divmod(recipe.batch_size, processes * (accumulation or 1))

@@ -18,11 +18,11 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..evaluation.cloze import Towers
 from ..modeling import OctoBertForGroundedMaskedLM
 from ..owl_tower import REGION_MAX_IOU
 from ..processing import OctoBertProcessor
 from ..records import PhotoFeatures
+from ..towers import Towers, photo_key
 from .store import TensorStore
 
 DEFAULT_CACHE = Path(HF_HOME, "octobert")
@@ -44,10 +44,6 @@ def _settings(config: Any) -> dict[str, Any]:
     return {key: value for key, value in config.to_dict().items() if key not in _NOT_SETTINGS}
 
 
-def photo_key(photo_file: bytes) -> bytes:
-    return hashlib.sha256(photo_file).digest()
-
-
 def _text_key(input_ids: Sequence[int]) -> bytes:
     return np.array(input_ids, dtype="<i4").tobytes()
 
@@ -61,18 +57,17 @@ def _batches_of_one_length(captions: Iterable[Sequence[int]]) -> Iterator[list[t
 
 class CachedTowers(Towers):
     def __init__(
-        self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path, bf16: bool = False
+        self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path, precision: str = "float32"
     ) -> None:
-        super().__init__(model, processor)
-        self.bf16 = bf16
+        super().__init__(model, processor, precision)
         config, vision = model.config, model.vision_tower.state_dict()
         nouns = vision.pop("nouns")
         # What the processor makes of a test card stands for all its settings.
         card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
         vision["card"] = processor.normalize(processor.resize(card))
-        patches = _digest(vision, _settings(config.vision_config.vision_config), bf16)
+        patches = _digest(vision, _settings(config.vision_config.vision_config), self.precision)
         regions = _digest({"nouns": nouns}, patches, config.num_queries, REGION_MAX_IOU)
-        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), bf16)
+        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), self.precision)
         self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
         self.regions = TensorStore(folder / f"regions-{regions}.sqlite")
         self.captions = TensorStore(folder / f"text-{text}.sqlite")
@@ -82,8 +77,7 @@ class CachedTowers(Towers):
         tower = self.model.vision_tower
         missing = {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}
         if new := [key for key in missing if key not in self.patches]:
-            with self._precision():
-                states = tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
+            states = self.vision_tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
             self.patches.update({key: {"states": row.half()} for key, row in zip(new, states, strict=True)})
         if missing:
             found = tower.regions(torch.stack([self.patches[key]["states"] for key in missing]).to(tower.nouns))
@@ -97,14 +91,10 @@ class CachedTowers(Towers):
         for rows in islice(_batches_of_one_length(captions), share[0], None, share[1]):
             if missing := [ids for ids in rows if _text_key(ids) not in self.captions]:
                 batch = torch.tensor(missing, device=self.model.device)
-                with self._precision():
-                    states = self.model.encode_text(batch, torch.ones_like(batch)).half()
+                states = super().text(batch, torch.ones_like(batch)).half()
                 self.captions.update(
                     {_text_key(ids): {"states": row} for ids, row in zip(missing, states, strict=True)}
                 )
-
-    def _precision(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16)
 
     def photo(self, photo_file: bytes) -> PhotoFeatures:
         self.add_photos([photo_file])

@@ -19,6 +19,7 @@ from .masking import VIEWS, Masked, dealt_views, paper_masking
 from .store import TensorStore
 
 _RARE_TOKEN_STRIDE = 24
+_SAMPLE_EXAMPLES = 512
 
 
 class Pair(NamedTuple):
@@ -106,14 +107,11 @@ class PaperExamples:
         return text_batch(self.pairs.processor, examples) | batch_pixels(photos)
 
 
-class CompactExamples:
-    """Each caption's fixed views, with the towers' outputs from the cache."""
+class TextExamples:
+    """Each caption's fixed views."""
 
-    def __init__(self, pairs: Pairs, photo_keys: list[bytes], regions: TensorStore, captions: TensorStore) -> None:
+    def __init__(self, pairs: Pairs) -> None:
         self.pairs = pairs
-        self.photo_keys = photo_keys
-        self.regions = regions
-        self.captions = captions
         self.in_captions = torch.zeros(len(pairs.processor.tokenizer), dtype=torch.bool)
         lengths = []
         for pair in pairs:
@@ -129,8 +127,36 @@ class CompactExamples:
         return Example(step, pair, self.views(pair)[index % VIEWS])
 
     def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
-        return text_batch(self.pairs.processor, examples) | {
-            "photo_features": read_photos(self.regions, [self.photo_keys[e.pair.photo] for e in examples]),
+        return text_batch(self.pairs.processor, examples)
+
+
+class RegionExamples(TextExamples):
+    """With the photo's regions from the cache."""
+
+    def __init__(self, pairs: Pairs, photo_keys: list[bytes], regions: TensorStore) -> None:
+        super().__init__(pairs)
+        self.photo_keys = photo_keys
+        self.regions = regions
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        photos = read_photos(self.regions, [self.photo_keys[example.pair.photo] for example in examples])
+        return super().collate(examples) | {"photo_features": photos}
+
+    def sample(self) -> dict[str, Any]:
+        """A fixed batch, to fit the inputs' scales on."""
+        rng, count = random.Random(0), len(self.lengths)
+        return self.collate([self.get(i, 0, rng) for i in rng.sample(range(count), min(count, _SAMPLE_EXAMPLES))])
+
+
+class CompactExamples(RegionExamples):
+    """With RoBERTa's states from the cache too."""
+
+    def __init__(self, pairs: Pairs, photo_keys: list[bytes], regions: TensorStore, captions: TensorStore) -> None:
+        super().__init__(pairs, photo_keys, regions)
+        self.captions = captions
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        return super().collate(examples) | {
             "text_states": read_captions(self.captions, [e.masked.input_ids for e in examples]),
             "word_sample": self._word_sample(examples[0].step),
         }

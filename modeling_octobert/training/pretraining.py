@@ -1,28 +1,26 @@
-"""One pre-training run, from a prepared folder to a checkpoint."""
+"""Pre-trains an OctoBERT, or trains one further."""
 
-import logging
+import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from accelerate.utils import broadcast_object_list
-from transformers import TrainingArguments, set_seed
-from transformers.trainer_utils import IntervalStrategy
+import datasets
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
-from dataset_builder.prepared import load_split, read_manifest
-
-from .arguments import deciding_settings, global_batch_size, training_arguments
+from ..evaluation.systems.octobert import OctoBert
+from ..loading import load_checkpoint, read_config
+from .arguments import training_arguments
+from .budget import read_budget
 from .cached_towers import DEFAULT_CACHE
 from .examples import Pairs
 from .fresh_model import ModelSettings, fresh_config, fresh_model
-from .recipes import RECIPES
-from .run_folder import RunFolder
-from .schedule import Schedule
-from .signals import StopOnSignal
-from .trainer import OctoBertTrainer, saving
+from .learner import Learner, training_precision
+from .recipes import RECIPES, Options
+from .run import train
 
-logger = logging.getLogger(__name__)
+_CHANGEABLE = {"grounding", "box_threshold", "box_relative_threshold"}  # in a model that is already trained
 
 
 def pretrain(
@@ -33,72 +31,48 @@ def pretrain(
     cache_dir: Path | None = None,
     augmented: bool = True,
     overwrite: bool = False,
+    init_from: str | None = None,
+    tune_photos: int | None = None,
 ) -> bool:
     """Train, or resume. Returns False if a signal stopped the run before its end."""
     recipe = RECIPES[settings.recipe]
-    manifest = read_manifest(data)
-    args = training_arguments(recipe, output_dir, trainer_flags)
-    config = fresh_config(settings)
-    with args.main_process_first(desc="opening the data"):
-        rows, tune = load_split(data, "pretrain"), load_split(data, "tune")
-    if rows is None:
-        raise ValueError(f"{data}: its pretrain split is empty")
-    if not manifest["counts"]["gova"]["tune"]["cases"]:
-        logger.warning("%s has no tuning cases, so there will be no scores during training", data)
-        args.eval_strategy, args.eval_on_start = IntervalStrategy.NO, False
+    args = training_arguments(recipe.defaults, output_dir, trainer_flags)
+    identity = {**asdict(settings), "augmented": augmented, "init_from": None}
+    if init_from:
+        identity["init_from"] = _checked_start(init_from, settings, output_dir)
+    config = None if init_from else fresh_config(settings)
+    grounding = settings.config.get("grounding", True)
     if args.ddp_find_unused_parameters is None:
-        args.ddp_find_unused_parameters = not config.grounding
+        args.ddp_find_unused_parameters = not grounding
 
-    run = RunFolder(output_dir)
-    identity = {**asdict(settings), "augmented": augmented, "data": manifest["fingerprint"], **deciding_settings(args)}
-    try:
-        checkpoint = _claim(run, identity, overwrite, args)
-        set_seed(args.seed)
-        model, processor = fresh_model(config, settings)
-        cache_dir = cache_dir or DEFAULT_CACHE
-        pairs = Pairs(rows, processor)
-        examples, towers = recipe.examples(model.to(args.device), pairs, cache_dir, augmented, args.bf16)
-        schedule = Schedule(examples, global_batch_size(args), args.max_steps, args.seed)
-        trainer = OctoBertTrainer(
-            towers,
-            args=args,
-            train_dataset=schedule,
-            eval_dataset=tune,
-            data_collator=examples.collate,
-            optimizers=recipe.optimizer(model, args, schedule),
+    def make_learner(rows: datasets.Dataset) -> Learner:
+        name, earlier = "OctoBERT" if grounding else "OctoBERT w/o G", None
+        if config:
+            model, processor = fresh_model(config, settings)
+        else:
+            model, processor = load_checkpoint(str(init_from))
+            name = ("OctoBERT" if model.config.grounding and grounding else "OctoBERT w/o G") + " (FT)"
+            earlier = read_budget(str(init_from))
+            model.config.update({"grounding": True, **settings.config})
+        options = Options(cache_dir or DEFAULT_CACHE, training_precision(args), augmented, fresh=not init_from)
+        examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), options)
+        return Learner(
+            name, model, processor, examples, lambda: OctoBert(towers), optimizer=recipe.optimizer, earlier=earlier
         )
-        if args.should_save:
-            start = f"Resuming from {checkpoint}" if checkpoint else "Starting"
-            logger.info("%s: %d steps of %d examples", start, schedule.steps, schedule.batch_size)
-        stop = StopOnSignal(trainer.accelerator)
-        trainer.add_callback(stop)
-        with stop.listening():
-            trainer.train(resume_from_checkpoint=checkpoint)
-        finished = trainer.state.global_step >= args.max_steps
 
-        def save(folder: Path) -> None:
-            model.save_pretrained(folder)
-            processor.save_pretrained(folder)
-            trainer.state.save_to_json(folder / "trainer_state.json")
-
-        if finished and args.should_save:
-            with saving(output_dir):
-                run.publish(save)
-        trainer.accelerator.end_training()
-        return finished
-    finally:
-        run.release()
+    return train(data, args, identity, make_learner, overwrite, tune_photos)
 
 
-def _claim(run: RunFolder, identity: dict[str, Any], overwrite: bool, args: TrainingArguments) -> str | None:
-    """The first process claims the folder, and the others learn the outcome."""
-    outcome: list[Any] = [None, None]
-    if args.process_index == 0:
-        try:
-            outcome[0] = run.claim(identity, overwrite)
-        except (OSError, ValueError) as error:
-            outcome[1] = str(error)
-    checkpoint, refusal = broadcast_object_list(outcome)
-    if refusal:
-        raise OSError(refusal)
-    return checkpoint
+def _checked_start(source: str, settings: ModelSettings, output_dir: Path) -> str:
+    """Returns a digest of the weights, which tells this run from one with another start."""
+    config: Any = read_config(source)
+    if Path(source).resolve().is_relative_to(output_dir.resolve()):
+        raise ValueError(f"{source}: lies in --output_dir; choose another, so that the model to start from is kept")
+    if getattr(config, "recipe", None) != settings.recipe:
+        raise ValueError(f"{source}: is no OctoBERT of the {settings.recipe} recipe; check --recipe")
+    if settings.image_size or settings.random_text_encoder or set(settings.config) - _CHANGEABLE:
+        raise ValueError(
+            f"--init_from keeps the model's towers and sizes; --model_config can set {', '.join(sorted(_CHANGEABLE))}"
+        )
+    with open(cached_file(source, SAFE_WEIGHTS_NAME), "rb") as weights:
+        return hashlib.file_digest(weights, "sha256").hexdigest()[:16]

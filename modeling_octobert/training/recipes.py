@@ -1,7 +1,6 @@
 """How each recipe is trained: its towers, its settings, and how its examples are made."""
 
 import os
-import random
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -13,11 +12,13 @@ from torch.optim.lr_scheduler import LambdaLR
 from tqdm.auto import tqdm
 from transformers import TrainingArguments
 
-from ..evaluation.cloze import Towers
 from ..modeling import OctoBertForGroundedMaskedLM
-from .cached_towers import CachedTowers, photo_key
+from ..towers import Towers, photo_key
+from .arguments import Defaults
+from .cached_towers import CachedTowers
 from .concepts import set_concepts
 from .examples import CompactExamples, Pairs, PaperExamples
+from .learner import trainers_optimizer
 from .schedule import Schedule
 
 ROBERTA = ("FacebookAI/roberta-base", "e2da8e2f811d1448a5b465c236feacd80ffbac7b")
@@ -26,7 +27,6 @@ RESNET = ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
 
 _PHOTO_BATCH = 4
 _CAPTION_WINDOW = 1024  # captions that are sorted into batches together
-_CALIBRATION_EXAMPLES = 512
 
 _TEXT_RATE_SHARE = 0.1
 _WARMUP_SHARE = 0.01
@@ -35,15 +35,16 @@ _EPOCHS_PER_DROP = 35
 Model = OctoBertForGroundedMaskedLM
 
 
-def _compact_examples(
-    model: Model, pairs: Pairs, cache: Path, augmented: bool, bf16: bool
-) -> tuple[CompactExamples, Towers]:
-    """Fill the cache, in which each process of a machine takes its share, and fit the inputs' scales."""
-    state = PartialState()
-    rank, ranks = state.local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
-    towers = CachedTowers(model, pairs.processor, cache, bf16)
+class Options(NamedTuple):
+    cache: Path
+    precision: str
+    augmented: bool
+    fresh: bool  # not started from a checkpoint
 
+
+def cache_photos(towers: CachedTowers, pairs: Pairs) -> list[bytes]:
+    """Returns each photo's key. Each process of a machine takes its share."""
+    rank, ranks = _share()
     keys: list[bytes] = []
     with tqdm(total=len(pairs.images), desc="Caching photos", unit="photo", disable=rank > 0) as progress:
         for index, batch in enumerate(pairs.images.iter(_PHOTO_BATCH)):
@@ -52,29 +53,36 @@ def _compact_examples(
             if index % ranks == rank:
                 towers.add_photos(files)
             progress.update(len(files))
+    PartialState().wait_for_everyone()
+    return keys
 
-    examples = CompactExamples(pairs, keys, towers.regions, towers.captions)
-    with tqdm(total=len(pairs), desc="Caching captions", unit="caption", disable=rank > 0) as progress:
+
+def _share() -> tuple[int, int]:
+    return PartialState().local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def _compact_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples, Towers]:
+    """Fill the cache and, for a fresh model, its tables of words and the scales of its inputs."""
+    if options.fresh:
+        set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
+    towers = CachedTowers(model, pairs.processor, options.cache, options.precision)
+    examples = CompactExamples(pairs, cache_photos(towers, pairs), towers.regions, towers.captions)
+    with tqdm(total=len(pairs), desc="Caching captions", unit="caption", disable=_share()[0] > 0) as progress:
         remaining = iter(pairs)
         while window := list(islice(remaining, _CAPTION_WINDOW)):
-            views = (view.input_ids for pair in window for view in examples.views(pair))
-            towers.add_captions(views, share=(rank, ranks))
+            towers.add_captions((view.input_ids for pair in window for view in examples.views(pair)), _share())
             progress.update(len(window))
-    state.wait_for_everyone()
+    PartialState().wait_for_everyone()
 
-    rng, count = random.Random(0), len(examples.lengths)
-    sample = examples.collate(
-        [examples.get(i, 0, rng) for i in rng.sample(range(count), min(count, _CALIBRATION_EXAMPLES))]
-    )
-    model.embeddings.region_scale.fit(sample["photo_features"].states.flatten(0, 1))
-    model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
+    if options.fresh:
+        sample = examples.sample()
+        model.embeddings.region_scale.fit(sample["photo_features"].states.flatten(0, 1))
+        model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
     return examples, towers
 
 
-def _paper_examples(
-    model: Model, pairs: Pairs, cache: Path, augmented: bool, bf16: bool
-) -> tuple[PaperExamples, Towers]:
-    return PaperExamples(pairs, augmented), Towers(model, pairs.processor)
+def _paper_examples(model: Model, pairs: Pairs, options: Options) -> tuple[PaperExamples, Towers]:
+    return PaperExamples(pairs, options.augmented), Towers(model, pairs.processor)
 
 
 def paper_optimizer(model: Model, args: TrainingArguments, schedule: Schedule) -> tuple[Optimizer, LambdaLR]:
@@ -103,44 +111,47 @@ def paper_optimizer(model: Model, args: TrainingArguments, schedule: Schedule) -
 
 class Recipe(NamedTuple):
     vision_tower: tuple[str, str]  # id and revision
-    batch_size: int  # over all processes and accumulation
-    max_device_batch_size: int
-    arguments: dict[str, Any]  # for TrainingArguments
-    examples: Callable[[Model, Pairs, Path, bool, bool], tuple[CompactExamples | PaperExamples, Towers]]
+    defaults: Defaults
+    examples: Callable[[Model, Pairs, Options], tuple[CompactExamples | PaperExamples, Towers]]
     optimizer: Callable[[Model, TrainingArguments, Schedule], tuple[Any, Any]]
 
 
 RECIPES = {
     "compact": Recipe(
         vision_tower=OWL_VIT,
-        batch_size=64,
-        max_device_batch_size=64,
-        arguments={
-            "max_steps": 3000,
-            "learning_rate": 1.5e-3,
-            "weight_decay": 0.1,
-            "adam_beta2": 0.98,
-            "warmup_steps": 0.05,
-            "lr_scheduler_type": "linear",
-            "max_grad_norm": 1.0,
-            "eval_steps": 750,
-            "save_steps": 250,
-        },
+        defaults=Defaults(
+            batch_size=64,
+            max_device_batch_size=64,
+            arguments={
+                "max_steps": 3000,
+                "learning_rate": 1.5e-3,
+                "weight_decay": 0.1,
+                "adam_beta2": 0.98,
+                "warmup_steps": 0.05,
+                "lr_scheduler_type": "linear",
+                "max_grad_norm": 1.0,
+                "bf16": "auto",
+                "eval_steps": 750,
+                "save_steps": 250,
+            },
+        ),
         examples=_compact_examples,
-        optimizer=lambda *_: (None, None),  # the Trainer's own
+        optimizer=trainers_optimizer,
     ),
     "paper": Recipe(
         vision_tower=RESNET,
-        batch_size=128,
-        max_device_batch_size=16,
-        arguments={
-            "max_steps": 150_000,
-            "learning_rate": 1e-4,
-            "weight_decay": 1e-4,
-            "max_grad_norm": 5.0,
-            "eval_steps": 5000,
-            "save_steps": 1000,
-        },
+        defaults=Defaults(
+            batch_size=128,
+            max_device_batch_size=16,
+            arguments={
+                "max_steps": 150_000,
+                "learning_rate": 1e-4,
+                "weight_decay": 1e-4,
+                "max_grad_norm": 5.0,
+                "eval_steps": 5000,
+                "save_steps": 1000,
+            },
+        ),
         examples=_paper_examples,
         optimizer=paper_optimizer,
     ),

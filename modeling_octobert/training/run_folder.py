@@ -79,7 +79,9 @@ class RunFolder:
         shutil.rmtree(aside, ignore_errors=True)
         save(aside)
         for file in sorted(aside.iterdir(), key=lambda file: file.name == CONFIG_NAME):
-            _flush(file)
+            for part in file.iterdir() if file.is_dir() else [file]:
+                _flush(part)
+            shutil.rmtree(self.path / file.name, ignore_errors=True)  # a folder cannot replace another
             file.replace(self.path / file.name)
         aside.rmdir()
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 from torch.utils.data import Dataset, get_worker_info
 
-from .examples import CompactExamples, Example, PaperExamples
+from .examples import Example, PaperExamples, TextExamples
 from .signals import obey_parent_only
 
 _POOL_BATCHES = 20  # are sorted by length together, to save padding
@@ -18,7 +18,7 @@ class Schedule(Dataset[Example]):
     unbroken one does, and the same global batches arise on any number of processes and workers.
     """
 
-    def __init__(self, examples: CompactExamples | PaperExamples, batch_size: int, steps: int, seed: int) -> None:
+    def __init__(self, examples: TextExamples | PaperExamples, batch_size: int, steps: int, seed: int) -> None:
         self.examples = examples
         self.batch_size = batch_size
         self.steps = steps

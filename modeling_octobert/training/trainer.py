@@ -16,10 +16,12 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 
 from grounded_perplexity.scores import summarize
 
-from ..evaluation.cloze import Towers, run_cases
+from ..evaluation.cloze import run_cases
 from ..modeling import count_targets
 from ..records import PhotoFeatures
 from ..tower_weights import read_tensors
+from .budget import TrainingClock, processor_name, read_budget, write_budget
+from .learner import Learner, training_precision
 from .run_folder import mark_whole
 
 _TUNE_SCORES = ("cases", "log_gppl_all", "log_ppl", "hr_at_1", "iou_all", "iou_any")
@@ -43,10 +45,12 @@ class _CurrentIntervals(TrainerCallback):
 
 
 class OctoBertTrainer(Trainer):
-    def __init__(self, towers: Towers, **kwargs: Any) -> None:
-        super().__init__(model=towers.model, processing_class=towers.processor, **kwargs)
+    def __init__(self, learner: Learner, **kwargs: Any) -> None:
+        kwargs |= {"processing_class": learner.processor, "data_collator": learner.examples.collate}
+        super().__init__(model=learner.model, **kwargs)
+        self.learner, self.clock = learner, TrainingClock()
         self.add_callback(_CurrentIntervals)
-        self.towers = towers
+        self.add_callback(self.clock)
         self.loss_is_scaled_for_ga = True
         self._terms: dict[str, Any] = defaultdict(float)
         self._steps_since_log = 0
@@ -67,7 +71,7 @@ class OctoBertTrainer(Trainer):
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         names = inputs.pop("names")
-        output = model(**inputs, target_counts=num_items_in_batch)
+        output = self.learner.forward(model, inputs | {"target_counts": num_items_in_batch})
         if not output.loss.isfinite():
             terms = ", ".join(name for name, term in output.loss_dict.items() if not term.isfinite())
             raise FloatingPointError(
@@ -97,8 +101,11 @@ class OctoBertTrainer(Trainer):
         rows = self.eval_dataset if eval_dataset is None else eval_dataset
         self.model.eval()
         mine = (rows[index] for index in range(self.args.process_index, len(rows), self.args.world_size))
-        scores = summarize(gather_object(list(run_cases(self.towers, mine))))
-        metrics = {f"{metric_key_prefix}_{name}": scores[name] for name in _TUNE_SCORES}
+        mixed_precision = vars(self.model).pop("forward", None)  # accelerate's wrapper would round the heads too
+        scores = summarize(gather_object(list(run_cases(self.learner.system(), mine))))
+        if mixed_precision:
+            self.model.forward = mixed_precision
+        metrics = {f"{metric_key_prefix}_{name}": scores[name] for name in _TUNE_SCORES if name in scores}
         self.log(metrics)
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
@@ -107,13 +114,30 @@ class OctoBertTrainer(Trainer):
         checkpoint = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
         with saving(checkpoint):
             super()._save_checkpoint(model, trial)
-        self.accelerator.wait_for_everyone()
+        budget = self.budget()  # every process takes part, so all have saved by now
         if self.args.should_save:
             with saving(checkpoint):
+                write_budget(checkpoint, budget)
                 mark_whole(checkpoint)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         """A thin checkpoint lacks the towers, which the model already has."""
-        self.model.load_state_dict(
-            self.model.state_dict() | read_tensors(f"{resume_from_checkpoint}/{SAFE_WEIGHTS_NAME}")
-        )
+        saved = read_tensors(f"{resume_from_checkpoint}/{SAFE_WEIGHTS_NAME}")
+        self.model.load_state_dict(self.model.state_dict() | saved)
+        if self.args.should_save and (budget := read_budget(resume_from_checkpoint)):
+            self.clock.seconds = 60 * budget["device_minutes"]
+
+    def budget(self) -> dict[str, Any]:
+        """What the run has cost so far."""
+        seconds = self.accelerator.reduce(torch.tensor(self.clock.seconds, device=self.args.device), "sum")
+        return {
+            "name": self.learner.name,
+            "steps": self.state.global_step,
+            "batch_size": self.train_dataset.batch_size,
+            "learning_rate": self.args.learning_rate,
+            "trained_parameters": self.get_num_trainable_parameters(),
+            "precision": training_precision(self.args),
+            "device": self.args.device.type,
+            "processor": processor_name(self.args.device),
+            "device_minutes": float(seconds) / 60,
+        } | ({"after": self.learner.earlier} if self.learner.earlier else {})

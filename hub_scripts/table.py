@@ -1,0 +1,31 @@
+"""Make the results table, in Markdown, CSV and LaTeX, from the folders of `octobert evaluate`."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="one for each row, yours first")
+    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    parser.add_argument(
+        "--against", type=Path, metavar="RESULTS", help="compare the first system with this one, paired"
+    )
+    parser.add_argument(
+        "--authors-rules", action="store_true", help="score as the authors' code does, not as the paper says"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from dataset_builder.folders import new_folder
+    from modeling_octobert.evaluation.results import read_results
+    from modeling_octobert.evaluation.table_formats import latex, long_csv, markdown
+    from modeling_octobert.evaluation.tables import build_tables, preface
+
+    results = [read_results(folder) for folder in args.results]
+    with new_folder(args.output) as folder:
+        tables = build_tables(results, read_results(args.against) if args.against else None, args.authors_rules)
+        note = preface(results, args.authors_rules)
+        for suffix, text in {"md": markdown(tables, note), "csv": long_csv(tables), "tex": latex(tables, note)}.items():
+            (folder / f"results.{suffix}").write_text(text, encoding="utf-8")
+    print(f"Wrote results.md, results.csv and results.tex in {args.output}")
+    return 0

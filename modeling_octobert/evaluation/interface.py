@@ -1,0 +1,64 @@
+"""What the benchmark asks of a system."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from PIL import Image
+from torch import Tensor
+
+from ..photos import load_photo
+from ..words import score_target
+
+_AUTHORS_HIT_TOLERANCE = 0.001
+
+
+@dataclass(frozen=True)
+class Photo:
+    file: bytes
+
+    @cached_property
+    def image(self) -> Image.Image:
+        """Upright, in RGB. Boxes are x0, y0, x1, y1 in its pixels."""
+        return load_photo(self.file)
+
+
+class Cloze(NamedTuple):
+    text: str  # with one <mask>
+    word: str  # to be scored behind the mask, and used for nothing else
+    phrase: tuple[int, int]  # the annotated span of `text` around the mask; the paper's systems do not see it
+
+
+class Phrase(NamedTuple):
+    text: str  # the whole caption
+    start: int
+    end: int
+
+
+class System:
+    """Override `answer`, `locate` or both. An answer must not depend on what else is asked."""
+
+    name = "unnamed"
+    about: Mapping[str, Any] = MappingProxyType({})  # anything to record with the results, as JSON
+
+    def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        """For each case: "log_ppl" and "rank" of its word, "boxes" for the mask, or all three.
+
+        Optional: "words", as [{"word", "score"}] with the best first, and "box_scores".
+        """
+        raise NotImplementedError
+
+    def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
+        """For each phrase, up to ten boxes, best first."""
+        raise NotImplementedError
+
+
+def score_word(log_probs: Tensor, ids: Sequence[int]) -> dict[str, Any]:
+    """The word scores of an answer, from (masks, vocabulary) log-probabilities with one mask for each of `ids`."""
+    first = log_probs[0].double()  # the authors' code reads every token here
+    log_ppl = -float(first[list(ids)].mean())
+    hit = log_ppl + float(first.max()) < math.log1p(_AUTHORS_HIT_TOLERANCE)
+    return score_target(log_probs, ids) | {"authors": {"log_ppl": log_ppl, "hit": hit}}

@@ -1,0 +1,99 @@
+"""Runs a system over the tests. Each photo's answers are saved as they come, so a run resumes."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from tqdm.auto import tqdm
+
+from dataset_builder.prepared import read_manifest
+
+from .interface import System
+from .plan import Plan
+from .results import CASES, FORMAT_VERSION, PHRASES, SCORES, write_results
+
+_JOURNAL = "unfinished.jsonl"
+_LOCK = ".lock"
+
+
+def evaluate_system(
+    system: System,
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    tests: Sequence[str] = ("seen_test", "unseen_test"),
+) -> dict[str, Any]:
+    """Write a results folder, or finish an interrupted one. Returns the content of its scores.json."""
+    manifest, folder, tests = read_manifest(data), Path(output), list(dict.fromkeys(tests))
+    check_output(folder)
+    plan = Plan(data, tests)
+    identity = {"format_version": FORMAT_VERSION, "data": manifest["fingerprint"], "tests": sorted(tests)}
+    identity["system"] = {"name": system.name, **system.about}
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / _LOCK, blocking=False):
+            records = _run(system, plan, folder / _JOURNAL, json.loads(json.dumps(identity)))
+            if not records:
+                (folder / _JOURNAL).unlink(missing_ok=True)
+                raise ValueError(f"{data}: has no cases in {' or '.join(tests)}")
+            header = {
+                "system": identity["system"],
+                "data": {"name": os.fspath(data)} | {key: manifest[key] for key in ("fingerprint", "seed", "held_out")},
+                "versions": {name: version(name) for name in ("torch", "transformers")},
+            }
+            report = write_results(folder, header, sorted(records, key=lambda record: tests.index(record["split"])))
+            (folder / _JOURNAL).unlink()
+    except Timeout:
+        raise FileExistsError(f"{folder}: another evaluation is writing here right now") from None
+    with suppress(OSError):
+        (folder / _LOCK).unlink()
+    return report
+
+
+def check_output(folder: Path) -> None:
+    """It must be new, empty, or an unfinished run."""
+    names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
+    ours = {_LOCK} | ({_JOURNAL, CASES, PHRASES, SCORES, f".{SCORES}"} if _JOURNAL in names else set())
+    if folder.is_file() or names - ours:
+        raise FileExistsError(f"{folder}: already exists and is not an empty folder; choose another output")
+
+
+def _run(system: System, plan: Plan, journal: Path, identity: dict[str, Any]) -> list[dict[str, Any]]:
+    """The journal is the identity, then a line for each photo. A kill can only cut its last line short."""
+    content = journal.read_bytes() if journal.exists() else b""
+    whole = content[: content.rfind(b"\n") + 1]
+    try:
+        first, *done = [json.loads(line) for line in whole.splitlines()] or [identity]
+    except ValueError as error:
+        raise ValueError(f"{journal}: is damaged; delete the folder to start afresh") from error
+    answers: dict[str, list[dict[str, Any]]] = dict(done)
+    if answers:
+        differing = [key for key in identity if first.get(key) != identity[key]]
+        # No name can vouch for a system's weights or code, but its answers can.
+        probe = max(answers, key=lambda photo_id: len(answers[photo_id]))
+        if differing or not _alike(answers[probe], json.loads(json.dumps(plan.run(system, probe)))):
+            cause = f"whose {differing[0]} differs" if differing else "whose system gave other answers"
+            raise FileExistsError(f"{journal.parent}: holds an unfinished evaluation {cause}; choose another output")
+    with journal.open("ab") as file:
+        file.truncate(len(whole) if answers else 0)
+        if not answers:
+            file.write(json.dumps(identity).encode() + b"\n")
+        waiting = [photo_id for photo_id in plan if photo_id not in answers]
+        for photo_id in tqdm(waiting, desc=system.name, unit="photo", initial=len(answers), total=len(plan)):
+            answers[photo_id] = plan.run(system, photo_id)
+            file.write(json.dumps([photo_id, answers[photo_id]]).encode() + b"\n")
+            file.flush()
+    return [record for photo_id in plan for record in answers[photo_id]]
+
+
+def _alike(a: Any, b: Any) -> bool:
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    return math.isclose(a, b, abs_tol=1e-3) if isinstance(a, float) and isinstance(b, float) else a == b

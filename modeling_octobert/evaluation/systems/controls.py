@@ -1,0 +1,37 @@
+"""Systems that point without reading the caption. Grounding has to beat them to mean anything."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...answers import box_pixels
+from ...towers import Towers
+from ..interface import Cloze, Photo, Phrase, System
+
+
+class WholePhoto(System):
+    name = "Whole photo"
+
+    def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        return [{"boxes": self._ranked(photo)[:1]}] * len(cases)
+
+    def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
+        return [self._ranked(photo)] * len(phrases)
+
+    def _ranked(self, photo: Photo) -> list[Any]:
+        return [[0, 0, *photo.image.size]]
+
+
+class TopRegion(WholePhoto):
+    """The regions of a `compact` model's vision tower, in the order that it proposes them."""
+
+    name = "Top region"
+
+    def __init__(self, towers: Towers) -> None:
+        if towers.model.config.recipe != "compact":
+            raise ValueError("top-region needs a compact model: the paper recipe's tower proposes no regions")
+        self.towers = towers
+        self.about = {"precision": towers.precision}
+
+    def _ranked(self, photo: Photo) -> list[Any]:
+        regions = self.towers.photo(photo.file).geometry[0, 1:].cpu()  # the first is the whole photo
+        return [{"box": box_pixels(box, photo.image.size)} for box in regions]

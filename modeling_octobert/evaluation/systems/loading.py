@@ -1,0 +1,98 @@
+"""Turns what `octobert evaluate` is given into a system."""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING,
+    AutoModelForMaskedLM,
+    AutoModelForZeroShotObjectDetection,
+    AutoProcessor,
+    AutoTokenizer,
+    ViltForMaskedLM,
+)
+
+from ...loading import best_device, load_checkpoint, read_config
+from ...towers import Towers
+from ...training.budget import read_budget
+from ...training.cached_towers import CachedTowers
+from ..interface import System
+from .controls import TopRegion, WholePhoto
+from .detectors import Detector, OwlViT
+from .masked_lm import MaskedLM
+from .octobert import OctoBert
+from .visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert
+
+CONTROLS = ("whole-photo", "top-region")
+
+_NAMES = {
+    "FacebookAI/roberta-base": "RoBERTa",
+    "roberta-base": "RoBERTa",
+    "google/owlvit-base-patch32": "OWL-ViT",
+    "dandelin/vilt-b32-mlm": "ViLT",
+}
+
+
+def load_towers(source: str, precision: str, cache: Path | None) -> Towers:
+    model, processor = load_checkpoint(source)
+    if cache and model.config.recipe == "compact":
+        return CachedTowers(model, processor, cache, precision)
+    return Towers(model, processor, precision, recent=1)
+
+
+def load_control(name: str, source: str, precision: str = "auto", cache: Path | None = None) -> System:
+    return WholePhoto() if name == "whole-photo" else TopRegion(load_towers(source, precision, cache))
+
+
+def load_model(source: str, precision: str = "auto", cache: Path | None = None) -> System:
+    """A folder or a Hub id. Its config says what kind of system it is."""
+    config = read_config(source)
+    system: System
+    if config.model_type == "octobert":
+        system = OctoBert(load_towers(source, precision, cache))
+    elif config.model_type == "visual_bert":
+        if not Path(source, DETECTOR_FOLDER).is_dir():
+            raise ValueError(f"{source}: a VisualBERT must come from `octobert baseline visualbert`, with its detector")
+        detector = load_towers(str(Path(source, DETECTOR_FOLDER)), precision, cache)
+        model = _whole(GroundedVisualBert.from_pretrained, source)
+        system = DetectAndRecognize(model, AutoTokenizer.from_pretrained(source), detector)
+    elif config.model_type == "vilt":
+        parts = AutoProcessor.from_pretrained(source)
+        model = _whole(ViltForMaskedLM.from_pretrained, source)
+        system = MaskedLM(model, parts.tokenizer, precision, parts.image_processor)
+    elif type(config) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
+        model = _whole(AutoModelForZeroShotObjectDetection.from_pretrained, source)
+        parts = AutoProcessor.from_pretrained(source)
+        system = OwlViT(model, parts, precision) if config.model_type == "owlvit" else Detector(model, parts)
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING:
+        model = _whole(AutoModelForMaskedLM.from_pretrained, source)
+        system = MaskedLM(model, AutoTokenizer.from_pretrained(source), precision)
+    else:
+        raise ValueError(f"{source}: a {config.model_type} model neither fills masks nor detects phrases; see --system")
+    training = read_budget(source)
+    system.about = {**system.about, "model": source} | ({"training": training} if training else {})
+    system.name = training["name"] if training else _NAMES.get(source, Path(source).resolve().name)
+    return system
+
+
+def load_own(spec: str) -> System:
+    """FILE.py:NAME, where NAME is a subclass of `System` that takes no arguments, or a function that returns one."""
+    file, _, name = spec.rpartition(":")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"{spec}: expected FILE.py:CLASS with an existing file, or {' or '.join(CONTROLS)}")
+    if not callable(make := runpy.run_path(file).get(name)) or not isinstance(system := make(), System):
+        raise ValueError(f"{file}: has no subclass of modeling_octobert.evaluation.System named {name!r}")
+    if system.name == System.name:
+        system.name = name
+    return system
+
+
+def _whole(load: Callable[..., Any], source: str) -> Any:
+    """transformers would fill a missing head with random weights, and its scores would look like results."""
+    model, info = load(source, output_loading_info=True, dtype="float32")
+    if missing := info["missing_keys"]:
+        raise ValueError(f"{source}: lacks {len(missing)} weights of a {type(model).__name__}, such as {min(missing)}")
+    return model.to(best_device())
