@@ -7,6 +7,7 @@ from dataset_builder.prepared import load_split
 from grounded_perplexity.scores import score_case, summarize
 from modeling_octobert import DEFAULT_CHECKPOINT
 from modeling_octobert.evaluation.cloze import run_cases
+from modeling_octobert.evaluation.systems.octobert import OctoBert
 from modeling_octobert.loading import load_checkpoint
 from modeling_octobert.training.cached_towers import DEFAULT_CACHE, CachedTowers
 
@@ -21,7 +22,11 @@ def main() -> None:
     model, processor = load_checkpoint(options.model)
     # Suppression goes from the best box down, so a stricter rule keeps the first boxes of a laxer one.
     model.config.box_threshold = model.config.box_relative_threshold = 0.1
-    cases = list(run_cases(CachedTowers(model, processor, options.cache_dir), load_split(options.data, "tune") or []))
+    cases = list(
+        run_cases(
+            OctoBert(CachedTowers(model, processor, options.cache_dir, "auto")), load_split(options.data, "tune") or []
+        )
+    )
     print("box_threshold  box_relative_threshold  IoU All  IoU Any  boxes a case")
     for threshold in (0.2, 0.3, 0.4, 0.5, 0.6):
         for relative in (0.6, 0.7, 0.8, 0.9):

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from hub_scripts.cli import hide_weight_bars, one_line
+from hub_scripts.cli import add_precision_flag, hide_weight_bars, one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one line of JSON for each row")
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
     parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
+    add_precision_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         photo = load_photo(args.photo)
         row = {"image": photo, "text": args.text, "phrases": args.phrase, "targets": args.target}
-        result = _pipeline(args.model, args.top_k)(row)
+        result = _pipeline(args)(row)
     except (ValueError, OSError) as error:
         if args.json:
             print(json.dumps({"error": one_line(error)}))
@@ -54,13 +55,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _pipeline(checkpoint: str | None, top_k: int) -> Any:
+def _pipeline(args: argparse.Namespace) -> Any:
     from modeling_octobert import DEFAULT_CHECKPOINT, GroundedFillMaskPipeline
     from modeling_octobert.loading import load_checkpoint
 
     hide_weight_bars()
-    model, processor = load_checkpoint(checkpoint or DEFAULT_CHECKPOINT)
-    return GroundedFillMaskPipeline(model=model, processor=processor, device=model.device, top_k=top_k)
+    model, processor = load_checkpoint(args.model or DEFAULT_CHECKPOINT)
+    return GroundedFillMaskPipeline(
+        model=model, processor=processor, device=model.device, top_k=args.top_k, precision=args.precision
+    )
 
 
 def _run_file(args: argparse.Namespace) -> int:
@@ -69,7 +72,7 @@ def _run_file(args: argparse.Namespace) -> int:
     lines = _lines(args.input)  # read once, since it may be a pipe
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
-    pipeline, failed = _pipeline(args.model, args.top_k), False
+    pipeline, failed = _pipeline(args), False
     for number, line in chain([first], lines):
         try:
             result = pipeline(_row(line, args.input.parent))

@@ -5,6 +5,7 @@ from torch import Tensor
 
 ANSWER_MAX_IOU = 0.5  # between two boxes of one answer
 RANKED_BOXES = 10
+BOX_FEATURES = 10
 _TINY = 1e-12
 
 
@@ -16,6 +17,11 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
 def to_cxcywh(boxes_xyxy: Tensor) -> Tensor:
     low, high = boxes_xyxy.chunk(2, dim=-1)
     return torch.cat([(low + high) / 2, high - low], dim=-1)
+
+
+def box_features(boxes_cxcywh: Tensor) -> Tensor:
+    size = boxes_cxcywh[..., 2:].clamp(min=1e-3)
+    return torch.cat([4 * torch.cat([boxes_cxcywh, to_xyxy(boxes_cxcywh)], dim=-1) - 2, size.log() + 1], dim=-1)
 
 
 def _area(low: Tensor, high: Tensor) -> Tensor:
@@ -66,6 +72,8 @@ def distinct(
     boxes_cxcywh: Tensor, scores: Tensor, count: int = RANKED_BOXES, floor: float = -torch.inf
 ) -> tuple[Tensor, Tensor]:
     """The indices and scores of up to `count` of (n, 4) boxes that hardly overlap, best first."""
+    if not len(scores):
+        return scores.long(), scores
     order, survived = suppression_order(boxes_cxcywh[None], scores[None], ANSWER_MAX_IOU, min(count, len(scores)))
     kept = order[survived & (scores[order] >= floor)]
     return kept, scores[kept]

@@ -6,14 +6,14 @@ from torch.nn import functional
 from transformers import RobertaForMaskedLM
 from transformers import initialization as init
 
-from .boxes import distinct, overlap, to_cxcywh, to_xyxy
+from .boxes import BOX_FEATURES, box_features, distinct, overlap, to_cxcywh, to_xyxy
 from .configuration import OctoBertConfig
 from .layers import ByteDropout, padding_bias
 from .owl_tower import region_sizes
 from .records import Embedded, Features, Grounding, Queries
 
 MAX_TOKEN_DISTANCE = 6  # attention tells distances apart up to this one
-BOX_FEATURES, _RELATIONS, _HINTS = 10, 7, 2
+_RELATIONS, _HINTS = 7, 2
 
 
 class Standardize(nn.Module):
@@ -38,11 +38,6 @@ class ZeroLinear(nn.Linear):
     def reset_parameters(self) -> None:
         init.zeros_(self.weight)
         init.zeros_(self.bias)
-
-
-def box_features(boxes_cxcywh: Tensor) -> Tensor:
-    size = boxes_cxcywh[..., 2:].clamp(min=1e-3)
-    return torch.cat([4 * torch.cat([boxes_cxcywh, to_xyxy(boxes_cxcywh)], dim=-1) - 2, size.log() + 1], dim=-1)
 
 
 def _relations(boxes_cxcywh: Tensor) -> Tensor:
@@ -104,7 +99,9 @@ class CompactEmbeddings(nn.Module):
     def _hints(self, features: Features) -> Tensor:
         _, classes, shift, scale, _ = features.photo.states.split(self.region_sizes, dim=-1)
         rows = self.concept_of_token[features.input_ids]
-        logits = (classes @ self.concepts[rows].mT + shift) * scale  # (B, V, T), as OWL-ViT scores a query
+        logits = (
+            classes @ functional.embedding(rows, self.concepts).mT + shift
+        ) * scale  # (B, V, T), as OWL-ViT scores a query
         hints = torch.stack([logits - logits.mean(dim=1, keepdim=True), 4 * logits.softmax(dim=1)], dim=-1)
         return hints * (rows > 0)[:, None, :, None]
 

@@ -11,6 +11,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .configuration import OctoBertConfig
 from .records import Embedded, Queries
 
+_FEW_KEYS = 128
+
 
 class ByteDropout(nn.Dropout):
     """Dropout at the nearest 256th, from eight draws at a time. Drawing singly takes a fifth of a step on a CPU."""
@@ -20,7 +22,8 @@ class ByteDropout(nn.Dropout):
         if not (self.training and cut):
             return states
         words = torch.empty(states.numel() // 8 + 1, dtype=torch.int64, device=states.device).random_(-(2**63), None)
-        kept = words.view(torch.uint8)[: states.numel()].view(states.shape) >= cut
+        draws = words.view(torch.uint8)[: states.numel()].view(states.shape)
+        kept = draws.clamp_(cut - 1, cut).sub_(cut - 1)  # 0 or 1; comparing and casting booleans is slower
         return states * kept.to(states.dtype).mul_(256 / (256 - cut))
 
 
@@ -51,9 +54,12 @@ class Attention(nn.Module):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         projections = zip((query, key, value), self.in_proj.weight.chunk(3), self.in_proj.bias.chunk(3), strict=True)
         q, k, v = (functional.linear(*parts).unflatten(-1, (self.heads, -1)).transpose(1, 2) for parts in projections)
-        mixed = functional.scaled_dot_product_attention(
-            q, k, v, None if bias is None else bias.to(q.dtype), self.dropout if self.training else 0.0
-        )
+        bias, dropout = None if bias is None else bias.to(q.dtype), self.dropout if self.training else 0.0
+        if q.is_cpu and q.requires_grad and k.shape[2] <= _FEW_KEYS:  # the fused kernels' gradients are slower here
+            scores = (q * q.shape[-1] ** -0.5) @ k.mT
+            mixed = functional.dropout((scores if bias is None else scores + bias).softmax(dim=-1), dropout) @ v
+        else:
+            mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 

@@ -109,12 +109,14 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             logits = vocabulary(words)
         else:
             ids, log_weights = word_sample
-            logits = functional.linear(words, vocabulary.weight[ids], vocabulary.bias[ids] + log_weights)
+            logits = functional.linear(
+                words, vocabulary.weight.index_select(0, ids), vocabulary.bias[ids] + log_weights
+            )
 
         loss, terms = None, None
         if labels is not None or target_boxes is not None or target_tokens is not None:
             labels = torch.full_like(input_ids, IGNORED) if labels is None else labels
-            targets = _checked_targets(labels, target_boxes, target_tokens)
+            targets = checked_targets(labels, target_boxes, target_tokens)
             totals = count_targets(labels, targets.tokens) if target_counts is None else target_counts
             counts = Counts(*totals.clamp(min=1))
             answers = labels[positions]
@@ -228,7 +230,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         return all(torch.equal(value.to(state[key]), state[key]) for key, value in stock.items())
 
 
-def _checked_targets(labels: Tensor, boxes: Tensor | None, tokens: Tensor | None) -> Targets:
+def checked_targets(labels: Tensor, boxes: Tensor | None, tokens: Tensor | None) -> Targets:
     if (boxes is None) != (tokens is None):
         raise ValueError("target_boxes and target_tokens go together")
     batch, length = labels.shape

@@ -10,6 +10,9 @@ from .answers import answer
 from .photos import load_photo
 from .processing import OctoBertProcessor
 from .questions import parse_row
+from .towers import Towers
+
+_RECENT_PHOTOS = 16
 
 
 class GroundedFillMaskPipeline(Pipeline):
@@ -18,6 +21,9 @@ class GroundedFillMaskPipeline(Pipeline):
     A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span) and
     "targets" (a word to score for each mask). One row gives one result, and a list a list; any other iterable,
     such as a dataset, gives an iterator. `top_k` is the number of words for each mask.
+
+    `precision` is that of the towers: "float32" is exact, and "auto" takes 16 bits where the device is faster with
+    them. Recent photos are remembered, so make a new pipeline after changing the towers' weights.
     """
 
     _load_processor = True
@@ -27,6 +33,10 @@ class GroundedFillMaskPipeline(Pipeline):
     _load_tokenizer = False
 
     processor: OctoBertProcessor
+
+    def __init__(self, *args: Any, precision: str = "auto", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.towers = Towers(self.model, self.processor, precision, _RECENT_PHOTOS)
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, Mapping | str | bytes) or not isinstance(inputs, Iterable):
@@ -45,19 +55,18 @@ class GroundedFillMaskPipeline(Pipeline):
     def _sanitize_parameters(self, top_k: int | None = None, **others: Any) -> tuple[dict[str, Any], ...]:
         if misplaced := sorted({"text", "phrases", "targets"} & set(others)):
             raise ValueError(f'"{misplaced[0]}" belongs in the row, beside "image"')
+        if "precision" in others:
+            raise ValueError('precision is set once, as pipeline("grounded-fill-mask", precision=...)')
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")
         return {}, {} if top_k is None else {"top_k": top_k}, {}
 
     def preprocess(self, row: Any) -> dict[str, Any]:
-        question = parse_row(self.processor, row)
-        photo = load_photo(row["image"])
-        pixel_values = self.processor.normalize(self.processor.resize(photo))[None]
-        return {"question": question, "size": photo.size, "pixel_values": pixel_values}
+        return {"question": parse_row(self.processor, row), "photo": load_photo(row["image"])}
 
     def _forward(self, inputs: dict[str, Any], top_k: int = 5) -> dict[str, Any]:
-        photo = self.model.encode_photos(inputs["pixel_values"])
-        return answer(self.model, self.processor, photo, inputs["size"], [inputs["question"]], top_k)[0]
+        features, size = self.towers.photo(inputs["photo"]), inputs["photo"].size
+        return answer(self.model, self.processor, features, size, [inputs["question"]], top_k, self.towers.text)[0]
 
     def postprocess(self, result: dict[str, Any]) -> dict[str, Any]:
         return result

@@ -31,9 +31,9 @@ def lowered(module: Module, precision: str, networks: Sequence[str] = ()) -> Mod
 
     `networks` defaults to the children that are transformers models, or else the module itself.
     """
-    if precision == "float32":
-        return module
     dtype = getattr(torch, precision)
+    if next(module.parameters()).dtype == dtype:
+        return module
     names = networks or [name for name, child in module.named_children() if isinstance(child, PreTrainedModel)] or [""]
     weights = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}  # shared, not copied
     for layer in chain.from_iterable(module.get_submodule(name).modules() for name in names):

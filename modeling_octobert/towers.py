@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from .photos import load_photo
@@ -14,8 +15,9 @@ from .processing import OctoBertProcessor
 from .records import PhotoFeatures
 
 
-def photo_key(photo_file: bytes) -> bytes:
-    return hashlib.sha256(photo_file).digest()
+def photo_key(photo: bytes | Image.Image) -> bytes:
+    """Of a file's content, or of an RGB image's."""
+    return hashlib.sha256(photo if isinstance(photo, bytes) else str(photo.size).encode() + photo.tobytes()).digest()
 
 
 class Towers:
@@ -25,6 +27,8 @@ class Towers:
         self.model = model
         self.processor = processor
         self.precision = choose_precision(precision, model.device)
+        if model.dtype != torch.float32:  # the user has chosen already
+            self.precision = str(model.dtype).removeprefix("torch.")
         self._capacity = recent
         self._recent: OrderedDict[bytes, PhotoFeatures] = OrderedDict()
 
@@ -36,14 +40,14 @@ class Towers:
     def text_tower(self) -> Any:
         return lowered(self.model.text_tower.base_model, self.precision)
 
-    def pixels(self, photo_file: bytes) -> Tensor:
-        return self.processor.normalize(self.processor.resize(load_photo(photo_file))).to(self.model.device)
+    def pixels(self, photo: bytes | Image.Image) -> Tensor:
+        return self.processor.normalize(self.processor.resize(load_photo(photo))).to(self.model.device)
 
     @torch.no_grad()
-    def photo(self, photo_file: bytes) -> PhotoFeatures:
-        key = photo_key(photo_file)
+    def photo(self, photo: bytes | Image.Image) -> PhotoFeatures:
+        key = photo_key(photo)
         if (features := self._recent.pop(key, None)) is None:
-            features = self.vision_tower(self.pixels(photo_file)[None])
+            features = self.vision_tower(self.pixels(photo)[None])
             features = features._replace(states=features.states.to(self.model.dtype))
         self._recent[key] = features
         if len(self._recent) > self._capacity:

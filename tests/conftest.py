@@ -67,7 +67,8 @@ def pretrain_flags(data, towers, tmp_path_factory):
             *("--recipe", recipe, "--data", str(data), "--output_dir", str(output), "--cache_dir", str(cache)),
             *("--model_config", json.dumps(toys.model_config(towers, recipe, **config)), "--image_size", "64"),
             *("--max_steps", "4", "--per_device_train_batch_size", "4", "--learning_rate", "3e-3"),
-            *("--logging_steps", "2", "--eval_steps", "1000", "--use_cpu", "--threads", "1", *map(str, extra)),
+            *("--logging_steps", "2", "--eval_steps", "1000", "--use_cpu", "--threads", "1"),
+            *("--bf16", "false", *map(str, extra)),
         ]
 
     return flags
@@ -94,7 +95,10 @@ def checkpoint(checkpoints, recipe):
 @pytest.fixture(scope="session")
 def pipes(checkpoints):
     loaded = {recipe: load_checkpoint(folder) for recipe, folder in checkpoints.items()}
-    return {name: GroundedFillMaskPipeline(model=m, processor=p, device="cpu") for name, (m, p) in loaded.items()}
+    return {
+        name: GroundedFillMaskPipeline(model=m, processor=p, device="cpu", precision="float32")
+        for name, (m, p) in loaded.items()
+    }
 
 
 @pytest.fixture

@@ -14,7 +14,9 @@ from grounded_perplexity import GroundedPerplexity
 
 @pytest.fixture
 def predict(octobert, checkpoints):
-    return lambda *arguments: octobert("predict", "--model", checkpoints["compact"], *arguments)
+    return lambda *arguments: octobert(
+        "predict", "--model", checkpoints["compact"], "--precision", "float32", *arguments
+    )
 
 
 @pytest.fixture
@@ -110,7 +112,9 @@ def test_first_use_without_a_network_gets_one_line(checkpoints, image, tmp_path)
 
 
 def test_evaluate_saves_every_case_as_predict_answers_it(octobert, checkpoint, pipes, recipe, data, flickr, tmp_path):
-    status, out, _ = octobert("evaluate", "--data", data, "--output", tmp_path, "--model", checkpoint)
+    status, out, _ = octobert(
+        "evaluate", "--data", data, "--output", tmp_path, "--model", checkpoint, "--precision", "float32"
+    )
     assert status == 0
     assert "unseen_test" in out
     cases = [json.loads(line) for line in (tmp_path / "cases.jsonl").read_text().splitlines()]

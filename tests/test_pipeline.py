@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
+from modeling_octobert import GroundedFillMaskPipeline
 from modeling_octobert.answers import box_pixels
 from modeling_octobert.words import sequence_rank
 
@@ -125,3 +126,28 @@ def test_lists_datasets_and_generators_answer_in_order(pipe, flickr):
 def test_a_bad_row_names_its_fault(pipe, photo, change, message):
     with pytest.raises(ValueError, match=message):
         pipe({"image": photo, "text": "A dog on a <mask>."} | change)
+
+
+def test_half_precision_is_close_and_leaves_the_model_exact(pipes, recipe, photo):
+    exact, row = pipes[recipe], {"image": photo, "text": "A red <mask>.", "targets": ["dog"]}
+    before = mask_log_probs(exact, photo, row["text"])
+    fast = GroundedFillMaskPipeline(model=exact.model, processor=exact.processor, device="cpu", precision="bfloat16")
+    a, b = (pipe(row)["masks"][0]["target"]["log_ppl"] for pipe in (exact, fast))
+    assert 0 < abs(a - b) < 0.05
+    assert torch.equal(mask_log_probs(exact, photo, row["text"]), before)
+
+
+def test_recent_photos_are_remembered_by_content_up_to_a_bound(pipe):
+    calls = []
+
+    def ask(grey, size=(8, 4)):
+        return pipe({"image": Image.new("L", size, grey), "text": "A <mask>."})
+
+    with pipe.model.vision_tower.register_forward_hook(lambda *_: calls.append(1)):
+        assert ask(0) == ask(0)
+        assert len(calls) == 1
+        ask(0, (4, 8))
+        assert len(calls) == 2
+        for grey in [*range(1, 17), 0]:
+            ask(grey)
+        assert len(calls) == 19

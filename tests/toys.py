@@ -7,13 +7,22 @@ import torch
 from PIL import Image, ImageDraw
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
+    BertConfig,
+    BertForMaskedLM,
+    BertTokenizer,
     OwlViTConfig,
     OwlViTForObjectDetection,
+    OwlViTImageProcessorPil,
+    OwlViTProcessor,
     ResNetConfig,
     ResNetForImageClassification,
     RobertaConfig,
     RobertaForMaskedLM,
     RobertaTokenizer,
+    ViltConfig,
+    ViltForMaskedLM,
+    ViltImageProcessorPil,
+    ViltProcessor,
 )
 
 COLOURS = ["red", "blue", "green", "yellow"]
@@ -82,6 +91,17 @@ def write_towers(folder):
     for name, tower in towers.items():
         tower.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
+    size = {"height": 96, "width": 96}
+    OwlViTProcessor(OwlViTImageProcessorPil(size=size, crop_size=size), tokenizer).save_pretrained(folder / "owl")
+
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words.replace("pizza", "piz ##za").split(), *".,'s"]
+    wordpiece = BertTokenizer(vocab={piece: index for index, piece in enumerate(pieces)})
+    sizes = {**small, "vocab_size": len(pieces), "initializer_range": 0.2}
+    BertForMaskedLM(BertConfig(**sizes)).save_pretrained(folder / "bert")
+    wordpiece.save_pretrained(folder / "bert")
+    vilt = ViltConfig(**sizes, image_size=64, patch_size=32, max_position_embeddings=9)
+    ViltForMaskedLM(vilt).save_pretrained(folder / "vilt")
+    ViltProcessor(ViltImageProcessorPil(size={"shortest_edge": 64}), wordpiece).save_pretrained(folder / "vilt")
 
 
 def model_config(towers, recipe, **changes):

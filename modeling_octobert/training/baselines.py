@@ -7,9 +7,10 @@ from typing import Any
 import datasets
 import torch
 from torch.nn import functional
+from torch.optim import AdamW
 from transformers import AutoModelForMaskedLM, AutoTokenizer, TrainingArguments, VisualBertConfig
 
-from ..compact import BOX_FEATURES
+from ..boxes import BOX_FEATURES
 from ..evaluation.systems.masked_lm import MaskedLM, word_logits
 from ..evaluation.systems.visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert, region_inputs
 from ..loading import load_checkpoint, read_config
@@ -37,6 +38,8 @@ _DEFAULTS = {
     "roberta": Defaults(32, 32, _SHARED | {"max_steps": 800, "learning_rate": 5e-5}),
     "visualbert": Defaults(16, 16, _SHARED | {"max_steps": 700, "learning_rate": 1e-4}),
 }
+_NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # no example comes twice
+_NEW_LAYERS, _NEW_LAYER_RATE = ("heads.", "visual_bert.embeddings.visual_"), 10
 _REGIONS = 21  # the whole photo and the detector's best 20; each costs as much as a token
 
 
@@ -60,8 +63,8 @@ def train_baseline(
         raise ValueError(f"{start}: is a {found} model, and this baseline starts from a {wanted}")
 
     def make_learner(rows: datasets.Dataset) -> Learner:
-        model, tokenizer = AutoModelForMaskedLM.from_pretrained(start), AutoTokenizer.from_pretrained(start)
-        pairs = Pairs(rows, OctoBertProcessor(tokenizer))
+        model = AutoModelForMaskedLM.from_pretrained(start, dtype="float32", **_NO_DROPOUT)
+        pairs = Pairs(rows, OctoBertProcessor(AutoTokenizer.from_pretrained(start)))
         if kind == "roberta":
             learner = _roberta(model, pairs, args)
         else:
@@ -107,7 +110,7 @@ def _visual_bert(bert: Any, pairs: Pairs, detector: CachedTowers) -> Learner:
     for unused in (model.visual_bert.pooler, model.cls.seq_relationship):
         unused.requires_grad_(False)
 
-    examples = RegionExamples(pairs, cache_photos(detector, pairs), detector.regions)
+    examples = RegionExamples(pairs, cache_photos(detector.add_photos, pairs), detector.regions)
     with torch.no_grad():
         model.region_scale.fit(region_inputs(examples.sample()["photo_features"], _REGIONS).flatten(0, 1))
         # Regions enter about as large as BERT's word embeddings, so that they do not drown its attention.
@@ -124,5 +127,15 @@ def _visual_bert(bert: Any, pairs: Pairs, detector: CachedTowers) -> Learner:
         tokenizer,
         examples,
         lambda: DetectAndRecognize(model, tokenizer, detector),
+        optimizer=_visual_bert_optimizer,
         save_more=save_detector,
     )
+
+
+def _visual_bert_optimizer(model: GroundedVisualBert, args: TrainingArguments, schedule: Any) -> tuple[AdamW, None]:
+    """The layers that BERT lacks start at random, and learn faster."""
+    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    new = [trained.pop(name) for name in list(trained) if name.startswith(_NEW_LAYERS)]
+    groups = [{"params": list(trained.values())}, {"params": new, "lr": _NEW_LAYER_RATE * args.learning_rate}]
+    betas = args.adam_beta1, args.adam_beta2
+    return AdamW(groups, args.learning_rate, betas, args.adam_epsilon, args.weight_decay, fused=True), None

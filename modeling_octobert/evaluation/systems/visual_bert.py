@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import VisualBertConfig, VisualBertForPreTraining
 
-from ...boxes import distinct
-from ...compact import Standardize, box_features
+from ...boxes import box_features, distinct
+from ...compact import Standardize
 from ...compact_loss import alignment_losses
-from ...modeling import count_targets
+from ...modeling import checked_targets, count_targets
 from ...precision import lowered
 from ...processing import OctoBertProcessor
-from ...records import Counts, OctoBertOutput, PhotoFeatures, Targets
+from ...records import Counts, OctoBertOutput, PhotoFeatures
 from ...towers import Towers
 from .octobert import OctoBert
 
@@ -77,7 +77,7 @@ class GroundedVisualBert(VisualBertForPreTraining):
             *(count_targets(labels, target_tokens) if target_counts is None else target_counts).clamp(min=1)
         )
         terms = {"mlm": functional.cross_entropy(logits, labels[word_positions], reduction="sum") / counts.words}
-        targets = Targets(target_boxes, target_tokens, word_positions)
+        targets = checked_targets(labels, target_boxes, target_tokens)
         terms["choice"] = alignment_losses(alignment, boxes, targets, counts)["choice"]
         return OctoBertOutput(loss=terms["mlm"] + terms["choice"], loss_dict=terms)
 
