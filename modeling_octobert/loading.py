@@ -1,10 +1,12 @@
 """Loads a checkpoint for the commands."""
 
+import hashlib
 import os
 from pathlib import Path
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig
+from transformers.utils import CONFIG_NAME
 
 from .configuration import OctoBertConfig
 from .modeling import OctoBertForGroundedMaskedLM
@@ -27,6 +29,15 @@ def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
         if Path(source).exists():
             raise
         raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error
+
+
+def folder_digest(folder: str | os.PathLike[str]) -> str:
+    """Tells one saved model from another, by its settings and its weights."""
+    digest = hashlib.sha256()
+    for file in [Path(folder, CONFIG_NAME), *sorted(Path(folder).glob("*.safetensors"))]:
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ...answers import box_pixels
+from ...boxes import distinct
 from ...towers import Towers
 from ..interface import Cloze, Photo, Phrase, System
 
@@ -22,7 +25,7 @@ class WholePhoto(System):
 
 
 class TopRegion(WholePhoto):
-    """The regions of a `compact` model's vision tower, in the order that it proposes them."""
+    """The regions of a `compact` model's vision tower, in the order that it proposes them, without near copies."""
 
     name = "Top region"
 
@@ -34,4 +37,5 @@ class TopRegion(WholePhoto):
 
     def _ranked(self, photo: Photo) -> list[Any]:
         regions = self.towers.photo(photo.file).geometry[0, 1:].cpu()  # the first is the whole photo
-        return [{"box": box_pixels(box, photo.image.size)} for box in regions]
+        kept, _ = distinct(regions, -torch.arange(len(regions)).float())
+        return [{"box": box_pixels(box, photo.image.size)} for box in regions[kept]]

@@ -15,7 +15,8 @@ from transformers import (
     ViltForMaskedLM,
 )
 
-from ...loading import best_device, load_checkpoint, read_config
+from ... import DEFAULT_CHECKPOINT
+from ...loading import best_device, folder_digest, load_checkpoint, read_config
 from ...towers import Towers
 from ...training.budget import read_budget
 from ...training.cached_towers import CachedTowers
@@ -74,7 +75,12 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None) 
         raise ValueError(f"{source}: a {config.model_type} model neither fills masks nor detects phrases; see --system")
     training = read_budget(source)
     system.about = {**system.about, "model": source} | ({"training": training} if training else {})
-    system.name = training["name"] if training else _NAMES.get(source, Path(source).resolve().name)
+    if Path(source).is_dir():
+        system.about = {**system.about, "digest": folder_digest(source)}
+    if training:
+        system.name = training["name"]
+    elif source != DEFAULT_CHECKPOINT:
+        system.name = _NAMES.get(source, Path(source).resolve().name)
     return system
 
 
