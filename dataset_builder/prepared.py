@@ -79,6 +79,11 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
     return manifest
 
 
+def data_identity(manifest: dict[str, Any]) -> dict[str, Any]:
+    """What a model or a results folder records of its data."""
+    return {key: manifest[key] for key in ("fingerprint", "seed", "held_out")}
+
+
 def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova") -> datasets.Dataset | None:
     """A split with its photos as undecoded bytes, or None if the split is empty."""
     if not read_manifest(folder)["counts"][config][split]["photos"]:

@@ -3,12 +3,12 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from hub_scripts.cli import add_precision_flag, hide_weight_bars, one_line
+from hub_scripts.rows import numbered_lines, read_row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,13 +69,13 @@ def _pipeline(args: argparse.Namespace) -> Any:
 def _run_file(args: argparse.Namespace) -> int:
     if not args.input.exists():
         raise FileNotFoundError(f"{args.input}: no such file")
-    lines = _lines(args.input)  # read once, since it may be a pipe
+    lines = numbered_lines(args.input)  # read once, since it may be a pipe
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
     pipeline, failed = _pipeline(args), False
     for number, line in chain([first], lines):
         try:
-            result = pipeline(_row(line, args.input.parent))
+            result = pipeline(read_row(line, args.input.parent))
         except (ValueError, OSError) as error:
             result, failed = {"error": f"{args.input}, line {number}: {one_line(error)}"}, True
             print(f"octobert predict: error: {result['error']}", file=sys.stderr)
@@ -84,29 +84,6 @@ def _run_file(args: argparse.Namespace) -> int:
         elif "error" not in result:
             print(f"line {number}\n{_readable(result)}", flush=True)
     return int(failed)
-
-
-def _lines(file: Path) -> Iterator[tuple[int, str]]:
-    """A byte that is not UTF-8 is kept, so that it spoils its own row alone."""
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
-        yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-
-
-def _row(line: str, folder: Path) -> dict[str, Any]:
-    try:
-        line.encode()
-        row = json.loads(line)
-    except UnicodeEncodeError:
-        raise ValueError("not UTF-8 text; save the file as UTF-8") from None
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(
-            f"not JSON ({getattr(error, 'msg', 'nested too deeply')}); each row is one object on one line"
-        ) from error
-    if not isinstance(row, dict):
-        raise ValueError(f'a row must be {{"image": ..., "text": ...}}, got {type(row).__name__}')
-    if isinstance(row.get("image"), str) and (beside := folder / row["image"]).exists():
-        row["image"] = beside
-    return row
 
 
 def _readable(result: dict[str, Any]) -> str:

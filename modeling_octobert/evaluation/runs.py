@@ -1,6 +1,7 @@
 """Runs a system over the tests. Each photo's answers are saved as they come, so a run resumes."""
 
 import json
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -12,11 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from dataset_builder.prepared import read_manifest
+from dataset_builder.prepared import data_identity, read_manifest
 
 from .interface import System
 from .plan import Plan
 from .results import CASES, FORMAT_VERSION, PHRASES, SCORES, write_results
+
+logger = logging.getLogger(__name__)
 
 _JOURNAL = "unfinished.jsonl"
 _LOCK = ".lock"
@@ -32,6 +35,7 @@ def evaluate_system(
     manifest, folder, tests = read_manifest(data), Path(output), list(dict.fromkeys(tests))
     check_output(folder)
     plan = Plan(data, tests)
+    _warn_of_trained_words(system, manifest)
     identity = {"format_version": FORMAT_VERSION, "data": manifest["fingerprint"], "tests": sorted(tests)}
     identity["system"] = {"name": system.name, **system.about}
     folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +47,7 @@ def evaluate_system(
                 raise ValueError(f"{data}: has no cases in {' or '.join(tests)}")
             header = {
                 "system": identity["system"],
-                "data": {"name": os.fspath(data)} | {key: manifest[key] for key in ("fingerprint", "seed", "held_out")},
+                "data": {"name": os.fspath(data)} | data_identity(manifest),
                 "versions": {name: version(name) for name in ("torch", "transformers")},
             }
             report = write_results(folder, header, sorted(records, key=lambda record: tests.index(record["split"])))
@@ -53,6 +57,16 @@ def evaluate_system(
     with suppress(OSError):
         (folder / _LOCK).unlink()
     return report
+
+
+def _warn_of_trained_words(system: System, manifest: dict[str, Any]) -> None:
+    """A word is unseen only for a model whose training held it out."""
+    training, trained = system.about.get("training"), set()
+    while training and training.get("data"):
+        trained |= set(manifest["held_out"]) - set(training["data"]["held_out"])
+        training = training.get("after")
+    if trained:
+        logger.warning("%s was trained on data that did not hold out: %s", system.name, ", ".join(sorted(trained)))
 
 
 def check_output(folder: Path) -> None:

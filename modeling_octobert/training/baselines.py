@@ -13,11 +13,12 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, TrainingArguments,
 from ..boxes import BOX_FEATURES
 from ..evaluation.systems.masked_lm import MaskedLM, word_logits
 from ..evaluation.systems.visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert, region_inputs
-from ..loading import load_checkpoint, read_config
+from ..loading import folder_digest, load_checkpoint, read_config
 from ..owl_tower import region_sizes
 from ..processing import OctoBertProcessor
 from ..records import Counts, OctoBertOutput
 from .arguments import Defaults, training_arguments
+from .budget import read_budget
 from .cached_towers import DEFAULT_CACHE, CachedTowers
 from .examples import Pairs, RegionExamples, TextExamples
 from .learner import Learner, training_precision
@@ -72,9 +73,12 @@ def train_baseline(
             learner = _visual_bert(model, pairs, towers)
         # A third of the weights, and few of their rows are in any batch. The output layer is tied to them.
         learner.model.get_input_embeddings().requires_grad_(False)
-        return learner
+        return learner._replace(earlier=read_budget(start))
 
-    return train(data, args, {"baseline": kind, "start": start}, make_learner, overwrite, tune_photos)
+    identity = {"baseline": kind, "start": start}
+    if kind == "visualbert":
+        identity["detector"] = folder_digest(detector) if Path(detector).is_dir() else detector
+    return train(data, args, identity, make_learner, overwrite, tune_photos)
 
 
 def _roberta(model: Any, pairs: Pairs, args: TrainingArguments) -> Learner:

@@ -10,7 +10,7 @@ from accelerate.utils import broadcast_object_list
 from transformers import TrainingArguments, set_seed
 from transformers.trainer_utils import IntervalStrategy
 
-from dataset_builder.prepared import load_split, read_manifest
+from dataset_builder.prepared import data_identity, load_split, read_manifest
 
 from .arguments import deciding_settings, global_batch_size
 from .budget import write_budget
@@ -54,7 +54,14 @@ def train(
         learner = make_learner(rows)
         schedule = Schedule(learner.examples, global_batch_size(args), args.max_steps, args.seed)
         optimizers = learner.optimizer(learner.model, args, schedule)
-        trainer = OctoBertTrainer(learner, args=args, train_dataset=schedule, eval_dataset=tune, optimizers=optimizers)
+        trainer = OctoBertTrainer(
+            learner,
+            data_identity(manifest),
+            args=args,
+            train_dataset=schedule,
+            eval_dataset=tune,
+            optimizers=optimizers,
+        )
         if args.should_save:
             start = f"Resuming from {checkpoint}" if checkpoint else "Starting"
             logger.info("%s: %d steps of %d examples", start, schedule.steps, schedule.batch_size)

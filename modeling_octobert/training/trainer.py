@@ -45,10 +45,10 @@ class _CurrentIntervals(TrainerCallback):
 
 
 class OctoBertTrainer(Trainer):
-    def __init__(self, learner: Learner, **kwargs: Any) -> None:
+    def __init__(self, learner: Learner, data: dict[str, Any] | None = None, **kwargs: Any) -> None:
         kwargs |= {"processing_class": learner.processor, "data_collator": learner.examples.collate}
         super().__init__(model=learner.model, **kwargs)
-        self.learner, self.clock = learner, TrainingClock()
+        self.learner, self.data, self.clock = learner, data, TrainingClock()
         self.add_callback(_CurrentIntervals)
         self.add_callback(self.clock)
         self.loss_is_scaled_for_ga = True
@@ -132,6 +132,7 @@ class OctoBertTrainer(Trainer):
         seconds = self.accelerator.reduce(torch.tensor(self.clock.seconds, device=self.args.device), "sum")
         return {
             "name": self.learner.name,
+            "data": self.data,
             "steps": self.state.global_step,
             "batch_size": self.train_dataset.batch_size,
             "learning_rate": self.args.learning_rate,
