@@ -1,6 +1,23 @@
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+# Every lower bound is the version that the tests ran on.
+ANALYSIS = ["jinja2>=3.1.6", "matplotlib>=3.11.2", "pandas>=3.1.2", "statsmodels>=0.15"]
+DEMO = ["gradio>=6.34,<7"]
+TEST = [*ANALYSIS, *DEMO, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
+DEV = [*TEST, "build>=1.6", "import-linter>=2.18", "mypy>=2.5", "ruff>=0.17"]
+
+
+class BuildWithCard(build_py):
+    """The shipped weights travel with their card, which has their terms."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            self.copy_file("MODEL_CARD.md", str(Path(self.build_lib, "modeling_octobert", "pretrained")))
+
 
 setup(
     name="octobert",
@@ -10,29 +27,27 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11",
-    packages=find_packages(include=["modeling_octobert*", "dataset_builder", "grounded_perplexity", "hub_scripts"]),
+    packages=find_packages(include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts"]),
     package_data={"modeling_octobert": ["pretrained/*"], "grounded_perplexity": ["README.md"]},
-    # Lower bounds are the versions that the tests ran on.
+    cmdclass={"build_py": BuildWithCard},
     install_requires=[
         "accelerate>=1.16,<2",
         "datasets>=5.2,<6",
         "evaluate>=0.4.6,<0.5",
-        "filelock",
+        "filelock>=4.7",
         "huggingface_hub>=2.8,<3",
-        "inflect>=7.5",
-        "numpy>=2.4",
+        "inflect>=7.6",
+        "numpy>=2.4.6",
         "pillow>=13.0",
-        "psutil",
+        "psutil>=7.2.2",
         "pyarrow>=27.0",
+        "pyyaml>=6.0.5",
         "safetensors>=0.8",
-        "scipy>=1.17",
+        "scipy>=1.17.1",
         "torch>=2.13",
-        "tqdm",
+        "tqdm>=4.70.2",
         "transformers>=5.27.1,<6",
     ],
-    extras_require={
-        "test": ["hypothesis", "pytest", "pytest-xdist"],
-        "dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
-    },
+    extras_require={"analysis": ANALYSIS, "demo": DEMO, "test": TEST, "dev": DEV},
     entry_points={"console_scripts": ["octobert = hub_scripts.cli:main"]},
 )

@@ -1,0 +1,54 @@
+"""Put a model, the metric or a prepared dataset on the Hugging Face Hub, or write the same folder locally."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from hub_scripts.cli import hide_weight_bars
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(dest="kind", required=True)
+    model = kinds.add_parser("model", help="weights, code, processor, pipeline and card", allow_abbrev=False)
+    model.add_argument("model", metavar="MODEL", help="a checkpoint's folder; 'shipped' is ours")
+    metric = kinds.add_parser("metric", help="grounded perplexity, as a Space for evaluate.load", allow_abbrev=False)
+    dataset = kinds.add_parser("dataset", help="a prepared folder, without its photos", allow_abbrev=False)
+    dataset.add_argument("data", type=Path, metavar="DATA", help="from `octobert prepare`")
+    dataset.add_argument("--with-photos", action="store_true", help="include the photos, if you may share them")
+    for kind in (model, metric, dataset):
+        where = kind.add_mutually_exclusive_group(required=True)
+        where.add_argument("--repo", metavar="USER/NAME", help="the Hub repository to create or update")
+        where.add_argument("--output", type=Path, metavar="DIR", help="a new folder to write; nothing is uploaded")
+        kind.add_argument("--public", action="store_true", help="let anyone see the repository (default: private)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.public and args.output:
+        raise ValueError("--public is for an upload, so it goes with --repo")
+
+    from dataset_builder.folders import new_folder
+    from modeling_octobert import DEFAULT_CHECKPOINT
+    from modeling_octobert.sharing import dataset, hub, metric, model
+
+    hide_weight_bars()
+    name = args.output.resolve().name if args.output else args.repo  # for the card, which holds no local path
+    outdated: tuple[str, ...]
+    if args.kind == "model":
+        source = DEFAULT_CHECKPOINT if args.model == "shipped" else args.model
+        write, repo_type, outdated = partial(model.write_model, source, name=name), "model", model.OUTDATED
+    elif args.kind == "metric":
+        write, repo_type, outdated = partial(metric.write_metric, name=name), "space", ()
+    else:
+        write = partial(dataset.write_dataset, args.data, with_photos=args.with_photos)
+        repo_type, outdated = "dataset", dataset.OUTDATED
+
+    if args.output:
+        with new_folder(args.output) as folder:
+            write(folder)
+        print(f"The {args.kind} is in {args.output}")
+    else:
+        address = hub.upload(write, args.repo, repo_type, args.public, outdated)
+        print(f"The {args.kind} is at {address} ({'public' if args.public else 'private'})")
+    if args.kind == "dataset" and not args.with_photos:
+        print("Its photos are left out; --with-photos includes them")
+    return 0
