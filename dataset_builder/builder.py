@@ -1,29 +1,70 @@
-"""The `datasets` builder for Flickr30K Entities."""
+"""The `datasets` builders."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import datasets
+from datasets import Features, Image, List, Value
 
 from .flickr30k import read_splits
 from .gova import default_held_out, gova_splits
-from .records import FEATURES, Photo
-from .words import clean_words
+from .records import Photo
+from .word_lists import Words, read_words
 
 CONFIGS = ("gova", "grounded")
 
+_SPAN = {"start": Value("int32"), "end": Value("int32"), "boxes": List(List(Value("float64"), length=4))}
+
+FEATURES = Features(
+    {
+        "photo_id": Value("string"),
+        "image": Image(),
+        "width": Value("int32"),
+        "height": Value("int32"),
+        "captions": List(
+            {
+                "number": Value("int32"),
+                "text": Value("string"),
+                "phrases": List({**_SPAN, "types": List(Value("string"))}),
+                "cases": List({"word": Value("string"), **_SPAN}),
+            }
+        ),
+    }
+)
+
 
 @dataclass
-class Flickr30kEntitiesConfig(datasets.BuilderConfig):
+class GroundedPhotosConfig(datasets.BuilderConfig):
     fingerprint: str = ""  # of the content; it names the builder's cache, which would otherwise ignore edits
 
 
-class Flickr30kEntities(datasets.GeneratorBasedBuilder):
+class GroundedPhotos(datasets.GeneratorBasedBuilder):
+    """Splits of our records, one row a photo. A split that would be empty is left out."""
+
+    BUILDER_CONFIG_CLASS = GroundedPhotosConfig
+    BUILDER_CONFIGS = [GroundedPhotosConfig(name=name) for name in CONFIGS]  # noqa: RUF012
+
+    def __init__(self, photos: dict[str, list[Photo]], config_name: str, **kwargs: Any) -> None:
+        self.photos = photos
+        super().__init__(config_name=config_name, fingerprint=_fingerprint(photos), **kwargs)
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(features=FEATURES)
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(split, {"split": split}) for split, photos in self.photos.items() if photos]
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for photo in self.photos[split]:
+            yield photo.photo_id, json.loads(_as_json(photo))
+
+
+class Flickr30kEntities(GroundedPhotos):
     """Flickr30K Entities, one row a photo, from local files.
 
     Args:
@@ -35,26 +76,23 @@ class Flickr30kEntities(datasets.GeneratorBasedBuilder):
         seed: decides the cases, and which photos go to tuning and to the unseen test.
     """
 
-    BUILDER_CONFIG_CLASS = Flickr30kEntitiesConfig
-    BUILDER_CONFIGS = [Flickr30kEntitiesConfig(name=name) for name in CONFIGS]  # noqa: RUF012
-
     def __init__(
         self,
         source: str | os.PathLike[str],
         config_name: str = "gova",
         *,
         images: str | os.PathLike[str] | None = None,
-        held_out: Sequence[str] | None = None,
+        held_out: Words | None = None,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
         if config_name not in CONFIGS:
             raise ValueError(f"config_name must be one of {CONFIGS}, got {config_name!r}")
-        words = None if held_out is None else clean_words([held_out] if isinstance(held_out, str) else held_out)
+        words = None if held_out is None else read_words(held_out)
         grounded = read_splits(Path(source), Path(images) if images else None)
         self.held_out = default_held_out(grounded["train"]) if words is None else words
-        self.photos = gova_splits(grounded, self.held_out, seed) if config_name == "gova" else grounded
-        super().__init__(config_name=config_name, fingerprint=_fingerprint(self.photos), **kwargs)
+        photos = gova_splits(grounded, self.held_out, seed) if config_name == "gova" else grounded
+        super().__init__(photos, config_name, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(
@@ -63,16 +101,9 @@ class Flickr30kEntities(datasets.GeneratorBasedBuilder):
             features=FEATURES,
         )
 
-    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        return [datasets.SplitGenerator(split, {"split": split}) for split, photos in self.photos.items() if photos]
 
-    def _generate_examples(self, split: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        for photo in self.photos[split]:
-            yield photo.photo_id, json.loads(_as_json(photo))
-
-
-def _as_json(photo: Photo, **changes: Any) -> str:
-    return json.dumps(vars(photo) | changes, default=vars)
+def _as_json(photo: Photo) -> str:
+    return json.dumps(photo, default=vars)
 
 
 def _fingerprint(splits: dict[str, list[Photo]]) -> str:

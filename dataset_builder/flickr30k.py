@@ -10,19 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from PIL import ExifTags, Image
-
+from .entries import check_box_count, checked_caption
+from .faults import Faults, brief
+from .photo_files import check_photo, files_below, note_absent
 from .records import Box, Caption, Photo, Phrase
+from .text_files import list_rows, naming, read_small
 
 SPLIT_LISTS = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
+MAX_ARCHIVE_BYTES = 100_000_000  # the real archive has 26 MB, and 71 MB unpacked
+MAX_UNPACKED_BYTES = 1_000_000_000
 
 _PHRASE = re.compile(r"\[/EN#(\d+)((?:/[^\s/\[\]]+)+) +([^\s\[\]](?:[^\[\]]*[^\s\[\]])?) *\]")
 
 Folder = Path | zipfile.Path
 
 
-def read_splits(source: Path, images: Path | None = None) -> dict[str, list[Photo]]:
+def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = False) -> dict[str, list[Photo]]:
     """The official splits, cut down to the photos at hand, with boxes in those photos' pixels.
 
     `source` is annotations.zip or the folder that holds it (or its unpacked folders) and the split lists.
@@ -32,20 +36,23 @@ def read_splits(source: Path, images: Path | None = None) -> dict[str, list[Phot
         raise FileNotFoundError(f"{source}: no such file or folder")
     folder = source if source.is_dir() else source.parent
     images = images or folder
-    listed = _read_split_lists(folder)
-    files = _find_photos(images)
-    if not any(photo_id in files for ids in listed.values() for photo_id in ids):
-        raise FileNotFoundError(f"{images}: holds none of the photos in the split lists (files named <id>.jpg)")
-    unrelated = _read_unrelated(folder / "UNRELATED_CAPTIONS")
+    listed, unrelated = _read_lists(folder)
+    files = {file.stem: file for file in files_below(images) if file.suffix.lower() in PHOTO_SUFFIXES}
+    wanted = {photo_id for ids in listed.values() for photo_id in ids}
+    if wanted.isdisjoint(files):
+        example = min(wanted, default="<id>")
+        raise FileNotFoundError(f"{images}: holds none of the photos in the split lists, such as {example}.jpg")
+    splits: dict[str, list[Photo]] = {split: [] for split in listed}
+    faults = Faults()
     with open_annotations(source) as annotations:
-        return {
-            split: [
-                _fit_to_file(read_photo(annotations, photo_id), files[photo_id], unrelated[photo_id])
-                for photo_id in ids
-                if photo_id in files
-            ]
-            for split, ids in listed.items()
-        }
+        for split, ids in listed.items():
+            for photo_id in filter(files.__contains__, ids):
+                with faults.at():
+                    photo = read_photo(annotations, photo_id)
+                    splits[split].append(_fit_to_file(photo, files[photo_id], unrelated[photo_id]))
+    faults.report(skip_faulty and any(splits.values()))
+    note_absent([f"{photo_id}.jpg" for photo_id in wanted.difference(files)], images)
+    return splits
 
 
 @contextmanager
@@ -55,10 +62,7 @@ def open_annotations(source: Path) -> Iterator[Folder]:
     with ExitStack() as stack:
         places: list[Folder] = [source, source / "annotations"]
         if not any((place / "Sentences").is_dir() for place in places) and archive.is_file():
-            try:
-                root = zipfile.Path(stack.enter_context(zipfile.ZipFile(archive)))
-            except zipfile.BadZipFile as error:
-                raise ValueError(f"{archive}: not a whole zip archive; download it again") from error
+            root = zipfile.Path(stack.enter_context(_open_archive(archive)))
             places = [root, root / "annotations/"]
         for place in places:
             if (place / "Sentences").exists():
@@ -67,14 +71,32 @@ def open_annotations(source: Path) -> Iterator[Folder]:
     raise FileNotFoundError(f"{source}: expected annotations.zip, or the folders Sentences and Annotations")
 
 
+@contextmanager
+def _open_archive(file: Path) -> Iterator[zipfile.ZipFile]:
+    """Members are read by the names that we expect, and none is ever unpacked to disk."""
+    if file.stat().st_size > MAX_ARCHIVE_BYTES:
+        raise ValueError(f"{file}: is larger than the limit of {MAX_ARCHIVE_BYTES // 10**6} MB; unpack it yourself")
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, NotImplementedError) as error:
+        raise ValueError(f"{file}: not a whole zip archive; download it again") from error
+    with archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"{file}: unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**9} GB")
+        bounded = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile inflates the others past any size asked for
+        if any(member.flag_bits & 1 or member.compress_type not in bounded for member in archive.infolist()):
+            raise ValueError(f"{file}: is encrypted, or compressed otherwise than by Deflate; unpack it yourself")
+        yield archive
+
+
 def read_photo(annotations: Folder, photo_id: str) -> Photo:
     """One photo's captions, with boxes in the pixels of the size that its XML states."""
     xml_file = annotations / "Annotations" / f"{photo_id}.xml"
     with _naming(xml_file):
-        width, height, chains = _parse_objects(xml_file.read_bytes())
+        width, height, chains = _parse_objects(read_small(xml_file))
     text_file = annotations / "Sentences" / f"{photo_id}.txt"
     with _naming(text_file):
-        lines = [line.strip() for line in text_file.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        lines = [line.strip() for line in read_small(text_file).decode("utf-8-sig").splitlines() if line.strip()]
         if not lines:
             raise ValueError("it holds no caption")
         captions = [_parse_caption(number, line, chains) for number, line in enumerate(lines, 1)]
@@ -83,14 +105,11 @@ def read_photo(annotations: Folder, photo_id: str) -> Photo:
 
 @contextmanager
 def _naming(file: Folder) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"{file}: no such file") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file}: not UTF-8 text; save it as UTF-8") from error
-    except (ValueError, ElementTree.ParseError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{file}: {error}") from error
+    with naming(file):
+        try:
+            yield
+        except (ElementTree.ParseError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise ValueError(error) from error
 
 
 def _parse_objects(xml: bytes) -> tuple[int, int, dict[int, list[Box]]]:
@@ -109,13 +128,14 @@ def _parse_objects(xml: bytes) -> tuple[int, int, dict[int, list[Box]]]:
         for name in thing.findall("name"):
             if box not in (boxes := chains[int(name.text or "")]):
                 boxes.append(box)
+                check_box_count(len(boxes))
     return width, height, chains
 
 
 def _number(element: ElementTree.Element, path: str) -> float:
     text = element.findtext(path, "").strip()
     if not re.fullmatch(r"-?\d+(\.\d*)?", text):
-        raise ValueError(f"<{path}> should be a number, got {text!r}")
+        raise ValueError(f"<{path}> should be a number, got {brief(text)}")
     return float(text)
 
 
@@ -130,17 +150,12 @@ def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> Capt
     text += line[cursor:]
     if re.search(r"[\[\]]|/EN#", text):
         raise ValueError(f"caption {number} has a phrase that is not marked as [/EN#chain/type words]")
-    return Caption(number, text, phrases)
+    check_box_count(sum(len(phrase.boxes) for phrase in phrases))
+    return Caption(number, checked_caption(text), phrases)
 
 
 def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
-    try:
-        with Image.open(file) as image:  # decoded in full, so that a cut file is found now and not in training
-            image.load()
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            width, height = reversed(image.size) if on_its_side else image.size
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{file}: not a readable photo ({error})") from error
+    width, height = check_photo(file).size
 
     def scale(box: Box) -> Box:
         x0, y0, x1, y1 = box
@@ -159,36 +174,32 @@ def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
     return Photo(photo.photo_id, width, height, captions, str(file.absolute()))
 
 
-def _find_photos(folder: Path) -> dict[str, Path]:
-    # glob() does not enter linked folders by itself, and users often link their photos in.
-    places = [folder, *(child for child in folder.glob("*") if child.is_symlink())]
-    files = sorted(file for place in places for file in place.rglob("*") if file.suffix.lower() in PHOTO_SUFFIXES)
-    return {file.stem: file for file in files}
-
-
-def _rows(file: Path, pattern: str, expected: str) -> Iterator[re.Match[str]]:
-    with _naming(file):
-        for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
-            if row := line.partition("#")[0].strip():
-                if not (match := re.fullmatch(pattern, row, re.IGNORECASE)):
-                    raise ValueError(f"line {number} should be {expected}, got {row!r}")
-                yield match
-
-
-def _read_split_lists(folder: Path) -> dict[str, list[str]]:
-    listed: dict[str, list[str]] = {}
-    for split, name in SPLIT_LISTS.items():
-        ids = {row[1] for row in _rows(folder / name, r'"?(\d+)(?:\.jpe?g|\.png)?"?[,;]*', "a photo's number")}
-        for other, other_ids in listed.items():
-            if twice := ids.intersection(other_ids):
-                raise ValueError(f"{folder / name}: photo {min(twice)} is also in {SPLIT_LISTS[other]}")
-        listed[split] = sorted(ids)
-    return listed
-
-
-def _read_unrelated(file: Path) -> dict[str, set[int]]:
-    unrelated = defaultdict(set)
-    if file.exists():
-        for row in _rows(file, r"(\d+)[\s,;]+(\d+)", "a photo's number and a caption's"):
+def _read_lists(folder: Path) -> tuple[dict[str, list[str]], dict[str, set[int]]]:
+    """The photos of each split, and the captions that do not describe their photo."""
+    if not any((folder / name).exists() for name in SPLIT_LISTS.values()):
+        raise FileNotFoundError(
+            f"{folder}: has no train.txt, as Flickr30K Entities does; for your own data, give the .jsonl or .json file"
+        )
+    faults, list_of, unrelated = Faults(), dict[str, str](), defaultdict(set)
+    for name in SPLIT_LISTS.values():
+        for row in _rows(folder / name, r"(\d+)(?:\.jpe?g|\.png|\.0+)?", "a photo's number", faults):
+            if list_of.setdefault(row[1], name) != name:
+                faults.append(f"{folder / name}: photo {row[1]} is also in {list_of[row[1]]}")
+    if (file := folder / "UNRELATED_CAPTIONS").exists():
+        for row in _rows(file, r'(\d+)[\s,;"]+(\d+)', "a photo's number and a caption's", faults):
             unrelated[row[1]].add(int(row[2]))
-    return unrelated
+    faults.report()
+    return {split: sorted(i for i in list_of if list_of[i] == name) for split, name in SPLIT_LISTS.items()}, unrelated
+
+
+def _rows(file: Path, pattern: str, expected: str, faults: Faults) -> list[re.Match[str]]:
+    matches: list[re.Match[str]] = []
+    with faults.at():
+        rows = list_rows(file)
+        first = next((number for number, row in rows if re.search(r"\d", row)), 0)  # above it, a title or a header
+        for number, row in rows:
+            if match := re.fullmatch(pattern, row, re.IGNORECASE):
+                matches.append(match)
+            elif number >= first:
+                faults.append(f"{file}: line {number} should be {expected}, got {brief(row)}")
+    return matches

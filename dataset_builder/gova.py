@@ -2,13 +2,13 @@
 
 import random
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .records import Case, Photo
-from .words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, in_any_number, mentions
+from .records import Caption, Case, Photo, Phrase
+from .words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, WORD, fold, in_any_number, mentions
 
 SEEN_CASES = 80  # a word; this and the next two are the paper's quotas
 UNSEEN_CASES = 50
@@ -17,6 +17,8 @@ UNSEEN_TEST_PHOTOS_FIRST = 10  # a rare word fills its test this far before it g
 TUNE_PHOTOS = 300  # or a tenth of the training photos, if that is fewer
 
 _SPACED_WORD = re.compile(r"\S+")
+_TYPED_WORD = re.compile(r"(?<![\w-])(?<!\w['\u2019])[^\W\d_]+(?![\w-]|['\u2019](?!s\b)\w)")
+_NO_NAMES = frozenset("he her him it one other others she that them they this".split())
 
 
 class Occurrence(NamedTuple):
@@ -32,12 +34,37 @@ def default_held_out(train: list[Photo]) -> list[str]:
     return sorted(PAPER_UNSEEN_WORDS + (() if enough else SUBSET_UNSEEN_WORDS))
 
 
-def gova_splits(grounded: dict[str, list[Photo]], held_out: Sequence[str], seed: int) -> dict[str, list[Photo]]:
+def commonest_words(grounded: dict[str, list[Photo]], held_out: Sequence[str]) -> list[str]:
+    """Seen words for other data: as many as the paper has, of the words that most often end a boxed phrase."""
+    forms, counts = in_any_number(held_out), Counter[str]()
+    for photo in grounded["train"] or grounded["validation"] + grounded["test"]:
+        for caption in (caption for caption in photo.captions if not mentions(caption.text, forms)):
+            for phrase in caption.phrases:
+                if phrase.boxes and (words := WORD.findall(caption.text, phrase.start, phrase.end)):
+                    counts[words[-1].lower()] += 1
+    return sorted(sorted(counts.keys() - _NO_NAMES, key=lambda word: (-counts[word], word))[: len(SEEN_WORDS)])
+
+
+def paper_seen_words(held_out: Sequence[str]) -> list[str]:
+    forms = in_any_number(held_out)
+    return [word for word in SEEN_WORDS if word not in forms]
+
+
+def gova_splits(
+    grounded: dict[str, list[Photo]],
+    held_out: Sequence[str],
+    seed: int,
+    seen: Sequence[str] | None = None,
+    typed: bool = False,
+) -> dict[str, list[Photo]]:
+    """`typed` captions have punctuation against their words, where Flickr30K's have it spaced off."""
     train, reported = grounded["train"], grounded["validation"] + grounded["test"]
     forms = in_any_number(held_out)
-    seen_words = [word for word in SEEN_WORDS if word not in forms]
+    seen_words = paper_seen_words(held_out) if seen is None else seen
+    if both := [word for word in seen_words if fold(word) in forms]:
+        raise ValueError(f"a word cannot be both seen and held out, in any number: {', '.join(both)}")
 
-    unseen_train, unseen_test = _divide_unseen(_occurrences(train, held_out), seed)
+    unseen_train, unseen_test = _divide_unseen(_occurrences(train, held_out, typed), seed)
     test_ids = {found.photo_id for found in unseen_test}
     shot_ids = {found.photo_id for found in unseen_train}
 
@@ -53,14 +80,20 @@ def gova_splits(grounded: dict[str, list[Photo]], held_out: Sequence[str], seed:
 
     return {
         "pretrain": [photo for photo in usable if photo.photo_id not in tune_ids],
-        "tune": _with_cases(tune, _draw_seen(tune, seen_words, seed), keep_all_captions=True),
-        "seen_test": _with_cases(reported, _draw_seen(reported, seen_words, seed)),
+        "tune": _with_cases(tune, _draw_seen(tune, seen_words, seed, typed), keep_all_captions=True),
+        "seen_test": _with_cases(reported, _draw_seen(reported, seen_words, seed, typed)),
         "unseen_train": _with_cases(train, unseen_train),
         "unseen_test": _with_cases(train, unseen_test),
     }
 
 
-def _occurrences(photos: list[Photo], words: Collection[str]) -> dict[str, list[Occurrence]]:
+def _words(caption: Caption, phrase: Phrase, typed: bool) -> Iterator[re.Match[str]]:
+    if not typed:
+        return _SPACED_WORD.finditer(caption.text, phrase.start, phrase.end)
+    return (word for word in _TYPED_WORD.finditer(caption.text, phrase.start) if word.end() <= phrase.end)
+
+
+def _occurrences(photos: list[Photo], words: Collection[str], typed: bool = False) -> dict[str, list[Occurrence]]:
     """For each word, its first place in each caption inside a phrase that has boxes.
 
     As in the authors' pool, "Man" is no case of "man". Nor is a part of a compound such as "blond-haired".
@@ -70,7 +103,7 @@ def _occurrences(photos: list[Photo], words: Collection[str]) -> dict[str, list[
         for caption in photo.captions:
             cases: dict[str, Case] = {}
             for phrase in caption.phrases:
-                for match in _SPACED_WORD.finditer(caption.text, phrase.start, phrase.end):
+                for match in _words(caption, phrase, typed):
                     if phrase.boxes and match[0] in found:
                         cases.setdefault(match[0], Case(match[0], match.start(), match.end(), phrase.boxes))
             for word, case in cases.items():
@@ -84,10 +117,10 @@ def _shuffled(ids: Iterable[str], seed: int, purpose: str) -> list[str]:
     return ordered
 
 
-def _draw_seen(photos: list[Photo], words: list[str], seed: int) -> list[Occurrence]:
+def _draw_seen(photos: list[Photo], words: Sequence[str], seed: int, typed: bool) -> list[Occurrence]:
     return [
         occurrence
-        for word, found in _occurrences(photos, words).items()
+        for word, found in _occurrences(photos, words, typed).items()
         for occurrence in random.Random(f"{seed}/seen/{word}").sample(found, min(SEEN_CASES, len(found)))
     ]
 

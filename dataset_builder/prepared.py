@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,37 @@ import pyarrow.parquet
 from datasets.table import embed_table_storage
 from huggingface_hub import DatasetCardData
 
-from .builder import CONFIGS, Flickr30kEntities
+from .annotations import FORMATS, read_annotations
+from .builder import GroundedPhotos
+from .flickr30k import read_splits
 from .folders import new_folder
+from .gova import commonest_words, default_held_out, gova_splits, paper_seen_words
 from .records import Photo
+from .word_lists import Words, read_words
+from .words import WORD
 
 FORMAT_VERSION = 1
 MANIFEST = "octobert_data.json"
 
+_GROUP_ROWS = 100  # of a Parquet row group, which is read whole; fewer where photos are large
+_GROUP_BYTES = 200_000_000
+
 _CARD = """
-# Flickr30K Entities, prepared for OctoBERT
+# {title}, prepared for OctoBERT
 
-One row a photo. `gova` has the splits for grounded word learning and `grounded` the official ones.
-`{manifest}` has the held-out words, the seed and the counts.
+One row a photo. `gova` has the splits for grounded word learning and `grounded` the source's own.
+`{manifest}` has the seen and held-out words, the seed and the counts.
 
-The photos belong to their Flickr owners and are for non-commercial research and teaching only.
-Credit: Plummer et al. 2017 (Flickr30K Entities) and Young et al. 2014 (Flickr30K).
+{terms}
 """
+_FLICKR = {
+    "title": "Flickr30K Entities",
+    "terms": "The photos belong to their Flickr owners and are for non-commercial research and teaching only.\n"
+    "Credit: Plummer et al. 2017 (Flickr30K Entities) and Young et al. 2014 (Flickr30K).",
+}
+_OTHER = {"title": "Grounded captions", "terms": "The photos and captions keep the terms of their source."}
+
+logger = logging.getLogger(__name__)
 
 
 def prepare(
@@ -36,32 +52,57 @@ def prepare(
     output: str | os.PathLike[str],
     *,
     images: str | os.PathLike[str] | None = None,
-    held_out: Sequence[str] | None = None,
+    validation: str | os.PathLike[str] | None = None,
+    test: str | os.PathLike[str] | None = None,
+    seen: Words | None = None,
+    held_out: Words | None = None,
     seed: int = 0,
+    skip_faulty: bool = False,
 ) -> dict[str, Any]:
-    """Write a prepared folder, whole or not at all, and return its manifest. See `Flickr30kEntities`."""
+    """Write a prepared folder, whole or not at all, and return its manifest.
+
+    Args:
+        source: a .jsonl file of ours, a .json file of MDETR's, or Flickr30K Entities (see `Flickr30kEntities`).
+        images: the folder of photos, if they are not beside the annotations.
+        validation, test: further annotation files, for those splits.
+        seen, held_out: the words to test, and those to keep out of pre-training too; or files of them.
+        seed: decides the cases, and each split that the source does not state.
+        skip_faulty: log faulty records and go on without them. Otherwise one ValueError lists them all.
+    """
+    source, photos = Path(source), Path(images) if images else None
+    kind = (
+        "flickr30k" if source.is_dir() or source.suffix.lower() in ("", ".zip") else FORMATS.get(source.suffix.lower())
+    )
+    flickr = kind == "flickr30k"
+    if flickr and (validation or test):
+        raise ValueError(f"{source}: Flickr30K Entities has its own splits; --validation and --test go with a file")
+    seen, held_out = (None if words is None else read_words(words) for words in (seen, held_out))
     with new_folder(output) as folder:
-        scratch = str(folder.parent / "cache")
-        configs, counts = [], {}
-        for name in CONFIGS:
-            builder = Flickr30kEntities(source, name, images=images, held_out=held_out, seed=seed, cache_dir=scratch)
-            counts[name] = {split: _count(photos) for split, photos in builder.photos.items()}
-            builder.download_and_prepare()
-            files = [
-                {"split": split, "path": _write_split(rows, folder, f"{name}/{split}")}
-                for split, rows in builder.as_dataset().items()
-            ]
-            configs.append({"config_name": name, "default": name == CONFIGS[0], "data_files": files})
+        if flickr:
+            grounded = read_splits(source, photos, skip_faulty)
+            held_out = default_held_out(grounded["train"]) if held_out is None else held_out
+            seen = paper_seen_words(held_out) if seen is None else seen
+        else:
+            files = {None: source, "validation": validation, "test": test}
+            grounded = read_annotations({s: Path(f) for s, f in files.items() if f}, photos, seed, skip_faulty)
+            held_out = held_out or []
+            seen = commonest_words(grounded, held_out) if seen is None else seen
+        splits = {"gova": gova_splits(grounded, held_out, seed, seen, typed=not flickr), "grounded": grounded}
+        configs = _write_configs(splits, folder)
         manifest = {
             "format_version": FORMAT_VERSION,
             "fingerprint": hashlib.sha256(json.dumps(configs).encode()).hexdigest()[:16],
+            "source": kind,
             "seed": seed,
-            "held_out": builder.held_out,
-            "counts": counts,
+            "seen": seen,
+            "held_out": held_out,
+            "counts": {name: {split: _count(rows) for split, rows in splits[name].items()} for name in splits},
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
         header = DatasetCardData(license="other", configs=configs).to_yaml()
-        (folder / "README.md").write_text(f"---\n{header}\n---\n{_CARD.format(manifest=MANIFEST)}", encoding="utf-8")
+        card = _CARD.format(manifest=MANIFEST, **(_FLICKR if flickr else _OTHER))
+        (folder / "README.md").write_text(f"---\n{header}\n---\n{card}", encoding="utf-8")
+    _note_untrained(splits["gova"]["pretrain"], manifest["counts"]["gova"]["seen_test"]["cases_by_word"])
     return manifest
 
 
@@ -95,12 +136,37 @@ def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova")
     return rows.cast_column("image", datasets.Image(decode=False))
 
 
-def _write_split(rows: datasets.Dataset, folder: Path, stem: str) -> str:
+def _note_untrained(pretrain: list[Photo], tested: Iterable[str]) -> None:
+    trained = {word for photo in pretrain for caption in photo.captions for word in WORD.findall(caption.text.lower())}
+    if not pretrain:
+        logger.warning("No caption is left for pre-training, so this data can only be evaluated on")
+    elif untrained := [word for word in tested if word not in trained]:
+        logger.warning("Tested as seen, but in no pre-training caption: %s", " ".join(untrained))
+
+
+def _write_configs(splits: dict[str, dict[str, list[Photo]]], folder: Path) -> list[dict[str, Any]]:
+    """Returns the card's description of the files."""
+    largest = max(os.path.getsize(str(photo.image)) for photos in splits["grounded"].values() for photo in photos)
+    group_rows = max(1, min(_GROUP_ROWS, _GROUP_BYTES // largest))
+    configs: list[dict[str, Any]] = []
+    for name, photos in splits.items():
+        if any(photos.values()):
+            builder = GroundedPhotos(photos, name, cache_dir=str(folder.parent / "cache"))
+            builder.download_and_prepare()
+            files = [
+                {"split": split, "path": _write_split(rows, folder, f"{name}/{split}", group_rows)}
+                for split, rows in builder.as_dataset().items()
+            ]
+            configs.append({"config_name": name, "default": not configs, "data_files": files})
+    return configs
+
+
+def _write_split(rows: datasets.Dataset, folder: Path, stem: str, group_rows: int) -> str:
     """Write the rows with their pixels. The name carries a digest, since `datasets` caches by name alone."""
     file = folder / f"{stem}.parquet"
     file.parent.mkdir(parents=True, exist_ok=True)
     with pyarrow.parquet.ParquetWriter(file, rows.features.arrow_schema) as writer:
-        for batch in rows.with_format("arrow").iter(batch_size=100):
+        for batch in rows.with_format("arrow").iter(batch_size=group_rows):
             writer.write_table(embed_table_storage(batch))
     with file.open("rb") as stream:
         name = f"{stem}-{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}.parquet"

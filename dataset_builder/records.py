@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from datasets import Features, Image, List, Value
-
 Box = list[float]  # x0, y0, x1, y1 in pixels of the upright photo
 
 
@@ -42,23 +40,3 @@ class Photo:
     height: int
     captions: list[Caption]
     image: str | None = None  # path of the file
-
-
-_SPAN = {"start": Value("int32"), "end": Value("int32"), "boxes": List(List(Value("float64"), length=4))}
-
-FEATURES = Features(
-    {
-        "photo_id": Value("string"),
-        "image": Image(),
-        "width": Value("int32"),
-        "height": Value("int32"),
-        "captions": List(
-            {
-                "number": Value("int32"),
-                "text": Value("string"),
-                "phrases": List({**_SPAN, "types": List(Value("string"))}),
-                "cases": List({"word": Value("string"), **_SPAN}),
-            }
-        ),
-    }
-)

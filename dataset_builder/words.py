@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
+
+from .faults import brief
 
 # Both lists are the paper's (Ma, Pan and Chai, 2023).
 SEEN_WORDS = tuple(
@@ -29,22 +31,22 @@ def fold(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
 
 
-def clean_words(words: Iterable[str]) -> list[str]:
-    """Distinct words in the form that cases use."""
-    cleaned = sorted({fold(word.strip()) for word in words})
-    for word in cleaned:
-        if not WORD.fullmatch(word):
-            raise ValueError(f"a held-out word must be one word of letters, got {word!r}")
+def clean_word(word: str) -> str:
+    """In the form that cases use."""
+    if not WORD.fullmatch(cleaned := unicodedata.normalize("NFC", word.strip().lower())):
+        raise ValueError(f"a seen or held-out word must be one word of letters, got {brief(word)}")
     return cleaned
 
 
-def in_any_number(words: Iterable[str]) -> set[str]:
-    """Each word with its singular and its plurals."""
+def in_any_number(words: Collection[str]) -> set[str]:
+    """Each word, folded, with its singular and its plurals."""
+    if not words:
+        return set()
     import inflect  # takes seconds to import, and only preparing data needs it
 
     grammar = inflect.engine()
     forms = set()
-    for word in words:
+    for word in map(fold, words):
         for form in (word, grammar.singular_noun(word) or word):
             forms |= {form, form + "s", grammar.plural_noun(form)}
     return forms

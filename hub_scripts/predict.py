@@ -67,8 +67,6 @@ def _pipeline(args: argparse.Namespace) -> Any:
 
 
 def _run_file(args: argparse.Namespace) -> int:
-    if not args.input.exists():
-        raise FileNotFoundError(f"{args.input}: no such file")
     lines = numbered_lines(args.input)  # read once, since it may be a pipe
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")

@@ -8,6 +8,7 @@ from .configuration import MAX_TOKENS
 
 MASK = re.compile(r"<mask>|\[mask\]", re.IGNORECASE)
 MAX_CHARACTERS = 100 * MAX_TOKENS  # refused before tokenising
+MAX_MASKS = 32  # each keeps a score for the whole vocabulary, in a pass for each target
 
 Span = tuple[int, int]
 
@@ -19,7 +20,7 @@ _NEEDLESS_SPACE = re.compile(
     | (?<=\s)\s+""",
     re.IGNORECASE | re.VERBOSE,
 )
-_QUOTED = re.compile(r'"(\s*)[^"]*?(\s*)"')
+_QUOTED = re.compile(r'"([^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def _tidied(text: str) -> tuple[str, list[int]]:
     """One spelling for "a dog 's ball" and "A dog's  ball.", and where in `text` each character came from."""
     text = re.sub(r"\s", " ", text.translate(_PLAIN_QUOTES))
     dropped = {i for match in _NEEDLESS_SPACE.finditer(text) for i in range(*match.span())}
-    dropped |= {i for match in _QUOTED.finditer(text) for side in (1, 2) for i in range(*match.span(side))}
+    for match in _QUOTED.finditer(text):
+        (start, end), quoted = match.span(1), match[1]
+        dropped.update(range(start, end - len(quoted.lstrip())), range(start + len(quoted.rstrip()), end))
     origins = [i for i in range(len(text)) if i not in dropped]
     tidy = "".join(text[i] for i in origins)
     return _capitalized(tidy) + ("" if tidy.endswith((".", "!", "?", '"')) else "."), origins
@@ -75,6 +78,8 @@ def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
         raise ValueError(f"the caption has {len(text)} characters, far past the limit of {MAX_TOKENS} tokens")
     if re.search("[\ud800-\udfff]", text):
         raise ValueError("the caption is not valid Unicode text")
+    if (count := len(MASK.findall(text))) > MAX_MASKS:
+        raise ValueError(f"the caption has {count} masks, and the limit is {MAX_MASKS}")
     plain, origins = _tidied(text) if tidy else (text, list(range(len(text))))
 
     def original(start: int, end: int) -> Span:
@@ -99,5 +104,7 @@ def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
 
 def word_ids(tokenizer: Any, word: str, mask: Mask) -> list[int]:
     """The tokens that `word` would have in the mask's place."""
+    if len(word) > MAX_CHARACTERS:
+        raise ValueError(f"a target has {len(word)} characters, far past the limit of {MAX_TOKENS} tokens")
     word = " ".join(word.split())
     return _tokenize(tokenizer, " " * mask.after_space + (_capitalized(word) if mask.capital else word)).input_ids

@@ -2,11 +2,15 @@
 
 import io
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+
+MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
+MAX_SIDE = 65_535
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,13 +35,22 @@ def load_photo(source: Any) -> Image.Image:
             return _upright_rgb(_from_array(source))
         if not isinstance(source, str | os.PathLike | bytes):
             raise ValueError(f"image must be a path, a PIL image or an array, got {type(source).__name__}")
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else os.path.expanduser(source)) as image:
+        file = io.BytesIO(source) if isinstance(source, bytes) else os.path.expanduser(source)
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(file) as image,
+        ):
             return _upright_rgb(image)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{name}: no such photo") from error
     except UnidentifiedImageError as error:
         raise ValueError(f"{name}: not a photo in a format that Pillow reads, such as JPEG or PNG") from error
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise ValueError(
+            f"{name}: is too large; the limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side; "
+            "make it smaller"
+        ) from error
+    except (OSError, SyntaxError) as error:
         raise ValueError(f"{name}: not a readable photo ({error})") from error
 
 
@@ -51,6 +64,8 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:  # known before a pixel is decoded
+        raise Image.DecompressionBombError
     # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on those that cameras mistype.
     image.load()
     if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:

@@ -14,6 +14,7 @@ from .captions import Caption, encode_caption
 from .photos import load_photo
 
 MAX_ASPECT = 12  # for `paper`, whose input grows with the long side
+MAX_BOXES = 500  # of a caption
 
 
 class _Pixels(NamedTuple):
@@ -140,6 +141,8 @@ def batch_targets(targets: Sequence[tuple[Tensor, Tensor]]) -> dict[str, Tensor]
 
 def box_targets(caption: Caption, phrases: Sequence[Mapping[str, Any]], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """Distinct boxes as (boxes, 4) cx, cy, w, h in 0..1, and the tokens that name each as (boxes, tokens)."""
+    if (count := sum(len(phrase["boxes"]) for phrase in phrases)) > MAX_BOXES:
+        raise ValueError(f"{caption.text!r} has {count} boxes, and the limit is {MAX_BOXES}")
     width, height = size
     named: dict[tuple[float, ...], list[int]] = {}
     for phrase in phrases:

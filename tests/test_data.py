@@ -57,12 +57,28 @@ def test_an_archive_split_folders_and_windows_lists_read_the_same(flickr, source
     assert without_paths(read_splits(source)) == without_paths(read_splits(source / "annotations.zip")) == clean
 
 
-def test_absent_photos_and_unrelated_captions_are_left_out(source):
+def test_absent_photos_and_unrelated_captions_are_left_out(source, caplog):
     (source / "images/100.jpg").unlink()
     (source / "UNRELATED_CAPTIONS").write_text("# format: <imageID> <sentence number>\n102 1")
     train = read_splits(source)["train"]
     assert [photo.photo_id for photo in train[:2]] == ["101", "102"]
     assert [caption.number for caption in train[1].captions] == [2]
+    assert "Left out 1 photos" in caplog.text and "100.jpg" in caplog.text
+
+
+def test_a_flat_folder_and_a_spreadsheets_lists_read_the_same(flickr, source):
+    for file in (source / "images").iterdir():
+        file.rename(source / file.name)
+    (source / "val.txt").write_text('Validation photos;\n;\nid;\n"160";\n161.0;\n162.JPG;\t\n160;\n')
+    assert without_paths(read_splits(source)) == without_paths(read_splits(flickr))
+
+
+def test_all_damaged_photos_are_named_at_once_or_skipped(source):
+    (source / "Annotations/101.xml").unlink()
+    (source / "images/165.jpg").write_text("no photo")
+    with pytest.raises(ValueError, match=r"101.xml: no such file\n.*165.jpg: not a photo"):
+        read_splits(source)
+    assert [len(photos) for photos in read_splits(source, skip_faulty=True).values()] == [59, 3, 3]
 
 
 @pytest.mark.parametrize(
@@ -79,6 +95,9 @@ def test_absent_photos_and_unrelated_captions_are_left_out(source):
         ("images/101.jpg", lambda b: b[:-200], "101.jpg: not a readable photo"),
         ("val.txt", lambda b: b + b"101\n", "val.txt: photo 101 is also in train.txt"),
         ("val.txt", lambda b: b + b"a b\n", "val.txt: line 4"),
+        ("val.txt", lambda b: b"1.6E+02\n", "val.txt: line 1 should be a photo's number"),
+        ("val.txt", lambda b: b"cat.jpg\n", "val.txt: line 1"),
+        ("val.txt", lambda b: b.decode().encode("utf-16"), "val.txt: not UTF-8"),
         ("test.txt", None, "test.txt: no such file"),
     ],
 )

@@ -1,0 +1,112 @@
+"""What the readers of annotation files share: one checked caption of a photo, and the checks."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .faults import brief
+from .photo_files import PhotoFile
+from .records import Box, Phrase
+
+MAX_WORDS = 254  # the model reads 256 tokens, two of them its own, and a word is at least one
+MAX_CHARACTERS = 25_600
+MAX_BOXES = 500  # of a caption
+
+_OVERHANG = 1  # pixels; annotation tools round
+
+
+class Entry(NamedTuple):
+    place: str
+    photo: PhotoFile
+    text: str
+    phrases: list[Phrase]
+    split: str | None = None
+
+
+def fields(record: Any, *required: str) -> dict[str, Any]:
+    """With its keys in lower case, and without those that are null."""
+    if not isinstance(record, Mapping):
+        raise ValueError(f"should be an object with {' and '.join(map(repr, required))}, got {brief(record)}")
+    found = {key.strip().lower(): value for key, value in record.items() if value is not None}
+    if missing := [key for key in required if key not in found]:
+        raise ValueError(f"has no {' or '.join(map(repr, missing))}; its keys are {brief(list(found))}")
+    return found
+
+
+def as_list(value: Any, what: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise ValueError(f"{what} must be a list, got {brief(value)}")
+    return value
+
+
+def numbers(values: Any, count: int, what: str) -> list[float]:
+    """They may be in quotes, as MDETR's sizes are."""
+    try:
+        found = [float(str(value)) for value in as_list(values, what)]
+    except ValueError:
+        found = []
+    if len(found) != count or not all(map(math.isfinite, found)):
+        raise ValueError(f"{what} must be {count} finite numbers, got {brief(values)}")
+    return found
+
+
+def checked_caption(text: Any) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise ValueError(f"the caption must be text, got {brief(text)}")
+    if len(text) > MAX_CHARACTERS or len(text.split()) > MAX_WORDS:
+        raise ValueError(f"the caption is past the limit of {MAX_WORDS + 2} tokens; shorten it")
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("the caption is not valid Unicode text")
+    if re.search(r"<mask>|\[mask\]", text, re.IGNORECASE):
+        raise ValueError("the caption has a mask; write the word itself, since training and the tests do the masking")
+    return text
+
+
+def checked_span(span: Any, text: str) -> tuple[int, int]:
+    start, end = numbers(span, 2, "a span")
+    if not (start.is_integer() and end.is_integer() and 0 <= start < end <= len(text)):
+        raise ValueError(f"the span {brief(span)} is not inside the caption, which has {len(text)} characters")
+    if not text[int(start) : int(end)].strip():
+        raise ValueError(f"the span {brief(span)} holds no word; spans count characters, not tokens")
+    return int(start), int(end)
+
+
+def check_box_count(count: int) -> None:
+    if count > MAX_BOXES:
+        raise ValueError(f"the caption has {count} boxes, and the limit is {MAX_BOXES}")
+
+
+def box_frame(record: Mapping[str, Any], photo: PhotoFile) -> tuple[float, float]:
+    """The size that the record's boxes refer to: the one that it states, or the upright photo's."""
+    if not record.keys() & {"width", "height"}:
+        return photo.size
+    width, height = numbers([record.get("width"), record.get("height")], 2, "width and height")
+    if min(width, height) < 1:
+        raise ValueError(f"its size is {width:g} x {height:g}")
+    if photo.on_its_side and (width - height) * (photo.size[0] - photo.size[1]) < 0:
+        raise ValueError(
+            f"its size is {width:g} x {height:g}, but {photo.path.name} is {photo.size[0]} x {photo.size[1]} once its "
+            "EXIF tag has turned it; give the size and the boxes of the upright photo, or remove the tag"
+        )
+    return width, height
+
+
+def fitted_box(box_xyxy: Box, frame: tuple[float, float], photo: PhotoFile, name: str) -> Box:
+    """From pixels of `frame` to those of the photo. `name` is the box as the user wrote it."""
+    limits, sizes = frame * 2, photo.size * 2
+    if not all(-_OVERHANG <= edge <= limit + _OVERHANG for edge, limit in zip(box_xyxy, limits, strict=True)):
+        raise ValueError(f"{name} reaches outside the photo of {frame[0]:g} x {frame[1]:g}")
+    x0, y0, x1, y1 = box = [
+        min(max(0.0, edge * (size / limit)), float(size))
+        for edge, limit, size in zip(box_xyxy, limits, sizes, strict=True)
+    ]
+    if not (x0 < x1 and y0 < y1):
+        raise ValueError(f"{name} has no width or no height")
+    if max(box_xyxy) <= 1:
+        raise ValueError(f"{name} looks like fractions of the photo; give pixels")
+    return box
+
+
+def distinct(boxes: list[Box]) -> list[Box]:
+    return [list(box) for box in dict.fromkeys(map(tuple, boxes))]

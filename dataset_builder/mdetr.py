@@ -1,0 +1,111 @@
+"""Reads the annotation JSON of MDETR (Kamath et al., 2021), in which an "image" is one caption of a photo."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .entries import (
+    Entry,
+    as_list,
+    box_frame,
+    check_box_count,
+    checked_caption,
+    checked_span,
+    distinct,
+    fields,
+    fitted_box,
+    numbers,
+)
+from .faults import Faults, brief
+from .photo_files import PhotoFile, PhotoFinder, note_absent
+from .records import Phrase
+from .text_files import naming
+
+MAX_JSON_BYTES = 2_000_000_000
+
+_Placed = tuple[str, Any]  # a record, after its place in the file
+
+
+def read_mdetr(file: Path, photos: PhotoFinder, faults: Faults) -> Iterator[Entry]:
+    """These files describe public data sets, of which a user may have a part. So absent photos are no fault."""
+    images, annotations = _load(file)
+    boxes: dict[str, list[_Placed]] = defaultdict(list)
+    for place, annotation in annotations:
+        with faults.at(place):
+            boxes[str(fields(annotation, "image_id")["image_id"])].append((place, annotation))
+
+    ids, absent, present = set(), set(), False
+    for place, image in images:
+        entry = None
+        with faults.at(place):
+            if (image_id := str(fields(image, "id")["id"])) in ids:
+                raise ValueError("an earlier image has this id too")
+            ids.add(image_id)
+            image = fields(image, "file_name", "caption")
+            try:
+                photo = photos.open(image["file_name"], file)
+            except FileNotFoundError:
+                absent.add(image["file_name"])
+                continue
+            present = True
+            entry = _read_caption(image, place, photo, boxes[image_id], faults)
+        if entry:
+            yield entry
+    for image_id, strays in boxes.items():
+        if image_id not in ids:
+            faults.extend(f"{place}: no image has its image_id, {brief(image_id)}" for place, _ in strays)
+
+    folder = photos.images or file.parent
+    if absent and not present:
+        raise FileNotFoundError(f"{folder}: holds none of the photos of {file}, such as {min(absent)}; give --images")
+    note_absent(absent, folder)
+
+
+def _load(file: Path) -> tuple[list[_Placed], list[_Placed]]:
+    with naming(file):
+        if file.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
+        try:
+            content = json.loads(file.read_bytes())
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"not JSON ({error}); if it has a row a line, name it .jsonl") from error
+        if not (isinstance(content, dict) and {"images", "annotations"} <= content.keys()):
+            raise ValueError('lacks the "images" and "annotations" of MDETR; our own format is .jsonl, a row a line')
+        images, annotations = (
+            [(_place(file, key, index, record), record) for index, record in enumerate(as_list(content[key], key))]
+            for key in ("images", "annotations")
+        )
+        if images and not any(isinstance(image, dict) and "caption" in image for _, image in images):
+            raise ValueError('no image has a "caption"; plain COCO boxes are not linked to words')
+    return images, annotations
+
+
+def _place(file: Path, key: str, index: int, record: Any) -> str:
+    named = f" (id {brief(record['id'])})" if isinstance(record, dict) and "id" in record else ""
+    return f"{file}, {key}[{index}]{named}"
+
+
+def _read_caption(
+    image: dict[str, Any], place: str, photo: PhotoFile, annotations: list[_Placed], faults: Faults
+) -> Entry | None:
+    text, frame, earlier = checked_caption(image["caption"]), box_frame(image, photo), len(faults)
+    check_box_count(len(annotations))
+    phrases = defaultdict(list)
+    for here, given in annotations:
+        with faults.at(here):
+            annotation = fields(given, "bbox", "tokens_positive")
+            if annotation.get("iscrowd") in (1, "1"):  # MDETR leaves these out too
+                continue
+            x, y, width, height = numbers(annotation["bbox"], 4, '"bbox"')
+            name = f"the bbox {brief(annotation['bbox'])}, as x, y, width, height,"
+            box = fitted_box([x, y, x + width, y + height], frame, photo, name)
+            if not (spans := as_list(annotation["tokens_positive"], '"tokens_positive"')):
+                raise ValueError('"tokens_positive" is empty, so no words name the box')
+            for span in spans:
+                phrases[checked_span(span, text)].append(box)
+    check_box_count(sum(map(len, phrases.values())))
+    if len(faults) > earlier:
+        return None
+    return Entry(place, photo, text, [Phrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())])

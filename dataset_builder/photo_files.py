@@ -1,0 +1,96 @@
+"""Finds the photos that annotations name, and checks that they can be read."""
+
+import logging
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from .faults import brief
+
+MAX_PIXELS = 120_000_000  # this and the next are the model's limits too
+MAX_SIDE = 65_535
+MAX_PHOTO_BYTES = 500_000_000
+
+_TOO_LARGE = f"the limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side; make it smaller"
+
+logger = logging.getLogger(__name__)
+
+
+class PhotoFile(NamedTuple):
+    path: Path
+    size: tuple[int, int]  # upright
+    on_its_side: bool  # as stored
+
+
+def check_photo(file: Path) -> PhotoFile:
+    if file.stat().st_size > MAX_PHOTO_BYTES:
+        raise ValueError(f"{file}: is larger than the limit of {MAX_PHOTO_BYTES // 10**6} MB")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(file) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
+                raise Image.DecompressionBombError
+            image.load()  # in full, so that a cut file is found now and not in training
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return PhotoFile(file, (image.height, image.width) if on_its_side else image.size, on_its_side)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{file}: is too large; {_TOO_LARGE}") from error
+    except UnidentifiedImageError as error:
+        raise ValueError(f"{file}: not a photo in a format that Pillow reads, such as JPEG or PNG") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ValueError(f"{file}: not a readable photo ({error})") from error
+
+
+def files_below(folder: Path) -> list[Path]:
+    # glob() does not enter linked folders by itself, and users often link their photos in.
+    places = [folder, *(child for child in folder.glob("*") if child.is_symlink())]
+    return sorted(file for place in places for file in place.rglob("*"))
+
+
+def as_typed(name: str, *folders: Path) -> Path | None:
+    """The file that a row means, in the first folder that has it. The name may have been typed on Windows."""
+    spellings = [os.path.expanduser(spelling) for spelling in (name, name.strip().replace("\\", "/"))]
+    return next((file for folder in folders for s in spellings if os.path.isfile(file := folder / s)), None)
+
+
+def note_absent(names: Collection[str], folder: Path) -> None:
+    if names:
+        logger.warning("Left out %d photos that are not below %s, such as %s", len(names), folder, min(names))
+
+
+class PhotoFinder:
+    """Looks beside the annotations and in the current folder, or else in `images` and its subfolders."""
+
+    def __init__(self, images: Path | None) -> None:
+        if images and not images.is_dir():
+            raise FileNotFoundError(f"{images}: no such folder")
+        self.images = images
+        self._checked: dict[Path, PhotoFile] = {}
+
+    def open(self, name: object, annotations: Path) -> PhotoFile:
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"the photo must be given as a path, got {brief(name)}")
+        folders = [self.images] if self.images else [annotations.parent, Path()]
+        found = [file] if (file := as_typed(name, *folders)) else sorted(self._by_name.get(name.casefold(), ()))
+        if not found:
+            raise FileNotFoundError(f"no photo {brief(name)} in {folders[0].absolute()}")
+        if len({file.resolve() for file in found}) > 1:
+            raise ValueError(f"{brief(name)} could be {found[0]} or {found[1]}; give its folder too")
+        if (key := found[0].resolve()) not in self._checked:
+            self._checked[key] = check_photo(found[0].absolute())
+        return self._checked[key]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for file in filter(Path.is_file, files_below(self.images) if self.images else ()):
+            files[file.name.casefold()].append(file)
+        return files

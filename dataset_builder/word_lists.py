@@ -1,0 +1,39 @@
+"""Reads the user's own seen and held-out words."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from .faults import Faults, brief
+from .text_files import list_rows
+from .words import clean_word
+
+Words = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def read_words(given: Words) -> list[str]:
+    """Distinct words, from words and from files of them. A word is letters, so a dot or a slash marks a file."""
+    words = set()
+    for item in [given] if isinstance(given, str | os.PathLike) else given:
+        if isinstance(item, os.PathLike) or re.search(r"[./\\]", item):
+            words.update(_read_file(Path(item)))
+        else:
+            words.update(map(clean_word, re.findall(r"[^,;\s]+", item)))
+    return sorted(words)
+
+
+def _read_file(file: Path) -> list[str]:
+    rows, words, faults = list_rows(file), [], Faults()
+    if rows and rows[0][1].lower() in ("word", "words"):  # a column's header
+        del rows[0]
+    if not rows:
+        raise ValueError(f"{file}: holds no word")
+    for number, row in rows:
+        cells = [cell for raw in re.split(r"[,;\t]", row) if (cell := raw.strip("\"' "))]
+        with faults.at(f"{file}, line {number}"):
+            if len(cells) > 1 and len(rows) > 1:  # a second column may be anything, such as parts of speech
+                raise ValueError(f"give one word a line, or all on one line, got {brief(row)}")
+            words += map(clean_word, cells)
+    faults.report()
+    return words
