@@ -6,7 +6,7 @@ from typing import Any
 
 from hub_scripts.cli import add_precision_flag, hide_weight_bars
 
-_TESTS = ["seen_test", "unseen_test", "seen_shuffled", "unseen_shuffled", "phrases", "tune", "tune_phrases"]
+_TESTS = "seen_test unseen_test wide_test seen_shuffled unseen_shuffled phrases tune tune_phrases".split()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from dataset_builder.prepared import load_split, read_manifest
 from modeling_octobert.evaluation import System, evaluate_system, score_word
 from modeling_octobert.evaluation.phrases import first_hits, summarize_phrases
 from modeling_octobert.evaluation.results import read_results
+from modeling_octobert.evaluation.wide import with_wide_cases
 
 ALL = ["seen_test", "unseen_test", "seen_shuffled", "phrases"]
 
@@ -166,3 +168,29 @@ def test_recall_by_hand():
     assert [scores[f"recall_at_{k}_any_box"] for k in (1, 5, 10)] == [0.5, 1, 1]
     assert [scores[f"recall_at_{k}_merged_box"] for k in (1, 5, 10)] == [0.5, 0.5, 1]
     assert {name: group["phrases"] for name, group in scores["per_type"].items()} == {"other": 1, "people": 2}
+
+
+def test_the_wide_test_takes_each_boxed_content_word_with_enough_photos():
+    def row(photo, *texts):
+        def phrases(text):  # boxed up to " near "
+            end = len(text.partition(" near ")[0])
+            return [{"start": 0, "end": end, "boxes": [[0, 0, 5, 5]]}, {"start": end, "end": len(text), "boxes": []}]
+
+        captions = [{"number": number, "text": text, "phrases": phrases(text)} for number, text in enumerate(texts)]
+        return {"photo_id": str(photo), "captions": captions}
+
+    rows = [row(n, "Big cats, two blond-haired scarves and the cats' owner's toy near grass") for n in range(5)]
+    rows += [row(n, *["a kite"] * 9) for n in range(5, 9)] + [row(n, "a dog") for n in range(10, 110)]
+
+    def cases(seed):
+        return [
+            (found["photo_id"], case["word"], case["start"], caption["text"][case["start"] : case["end"]])
+            for found in with_wide_cases(rows, ["scarf"], seed)
+            for caption in found["captions"]
+            for case in caption["cases"]
+        ]
+
+    assert Counter(word for _, word, _, _ in cases(0)) == {"cats": 5, "owner": 5, "toy": 5, "dog": 80}
+    assert all(word == sliced for _, word, _, sliced in cases(0))
+    assert {start for _, word, start, _ in cases(0) if word == "cats"} == {4}
+    assert cases(0) == cases(0) != cases(1)

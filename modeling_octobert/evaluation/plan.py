@@ -3,20 +3,21 @@
 import os
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import datasets
 
-from dataset_builder.prepared import load_split
+from dataset_builder.prepared import load_split, read_manifest
 
 from .cloze import ask_cases
 from .interface import Photo, System
 from .phrases import ask_phrases
+from .wide import with_wide_cases
 
 
 class Test(NamedTuple):
-    kind: str  # "cloze", "shuffled" or "phrases"
+    kind: str  # "cloze", "wide", "shuffled" or "phrases"
     config: str
     splits: tuple[str, ...]
 
@@ -24,6 +25,7 @@ class Test(NamedTuple):
 TESTS = {
     "seen_test": Test("cloze", "gova", ("seen_test",)),
     "unseen_test": Test("cloze", "gova", ("unseen_test",)),
+    "wide_test": Test("wide", "grounded", ("validation", "test")),
     "seen_shuffled": Test("shuffled", "gova", ("seen_test",)),
     "unseen_shuffled": Test("shuffled", "gova", ("unseen_test",)),
     "phrases": Test("phrases", "grounded", ("validation", "test")),
@@ -34,7 +36,7 @@ TESTS = {
 
 class _Job(NamedTuple):
     test: str
-    annotations: datasets.Dataset
+    annotations: Sequence[Mapping[str, Any]]
     row: int
 
 
@@ -46,15 +48,20 @@ class Plan:
             if name not in TESTS:
                 raise ValueError(f"there is no test {name!r}; there are {', '.join(TESTS)}")
             test = TESTS[name]
-            for rows in filter(None, (load_split(data, split, test.config) for split in test.splits)):
-                ids, images, annotations = (
-                    list(rows["photo_id"]),
-                    rows.select_columns("image"),
-                    rows.remove_columns("image"),
-                )
-                self._files |= {photo_id: (images, row) for row, photo_id in enumerate(ids)}
-                for row, shown in enumerate(_others(ids) if test.kind == "shuffled" else ids):
-                    self._jobs[shown].append(_Job(name, annotations, row))
+            if not (splits := list(filter(None, (load_split(data, split, test.config) for split in test.splits)))):
+                continue
+            rows = datasets.concatenate_datasets(splits)
+            ids, images, annotations = (
+                list(rows["photo_id"]),
+                rows.select_columns("image"),
+                rows.remove_columns("image"),
+            )
+            if test.kind == "wide":
+                manifest = read_manifest(data)
+                annotations = with_wide_cases(annotations.to_list(), manifest["held_out"], manifest["seed"])
+            self._files |= {photo_id: (images, row) for row, photo_id in enumerate(ids)}
+            for row, shown in enumerate(_others(ids) if test.kind == "shuffled" else ids):
+                self._jobs[shown].append(_Job(name, annotations, row))
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -72,7 +79,7 @@ class Plan:
                 if kind == "phrases":
                     found = ask_phrases(system, photo, row)
                 else:
-                    found = ask_cases(system, photo, row, boxes=kind == "cloze")
+                    found = ask_cases(system, photo, row, boxes=kind != "shuffled")
             except NotImplementedError as error:
                 skill = "locate phrases" if kind == "phrases" else "answer cloze cases"
                 raise ValueError(f"{system.name} cannot {skill}, which the test {job.test} needs") from error

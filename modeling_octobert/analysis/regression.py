@@ -1,0 +1,93 @@
+"""The paper's test: regress an outcome on all predictors, and compare that fit with each one that lacks one."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space
+from scipy.stats import zscore
+from statsmodels.regression.linear_model import OLS
+from statsmodels.stats.multitest import multipletests
+
+from .columns import LABELS
+
+ALPHA = 0.05
+
+_COMFORTABLE_WORDS = 10  # for each predictor
+_HIGH_VIF = 5
+
+
+class CannotFit(ValueError):
+    pass
+
+
+def check_size(words: int, predictors: int) -> None:
+    if words < (needed := 2 * (predictors + 1)):
+        raise CannotFit(f"too few words: {words}, and a fit of {predictors} predictors needs at least {needed}")
+
+
+def regress(words: pd.DataFrame, predictors: Sequence[str], outcomes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each outcome and predictor, and what a reader must know about them."""
+    check_size(len(words), len(predictors))
+    varying = [name for name in predictors if _varies(words[name])]
+    notes = [
+        f"{LABELS[name]} is the same for every word, so it is left out." for name in predictors if name not in varying
+    ]
+    rows, failures = [], []
+    for outcome in outcomes:
+        finite = words[np.isfinite(words[outcome])]
+        if lost := words.index.difference(finite.index).tolist():
+            notes.append(f"{LABELS[outcome]} is infinite for these words, so its fit lacks them: {', '.join(lost)}.")
+        try:
+            rows += _fit(finite, varying, outcome)
+        except CannotFit as error:
+            failures.append(f"{LABELS[outcome]} was not fitted: {error}")
+    if not rows:
+        raise CannotFit(failures[-1])
+    notes += [f"{failure}." for failure in failures]
+
+    table = pd.DataFrame(rows)
+    table.insert(list(table).index("p") + 1, "p_holm", multipletests(table["p"], method="holm")[1])
+    if len(words) < _COMFORTABLE_WORDS * len(varying):
+        notes.append(f"{len(words)} words are few for {len(varying)} predictors: p runs too small, so see p_robust.")
+    if tangled := list(dict.fromkeys(table["predictor"][table["vif"] > _HIGH_VIF])):
+        names = ", ".join(LABELS[name] for name in tangled)
+        notes.append(f"The other predictors nearly determine these (VIF above {_HIGH_VIF}): {names}.")
+    return table, notes
+
+
+def _varies(values: pd.Series) -> bool:
+    return not np.allclose(values.to_numpy(), values.iloc[0], rtol=1e-9, atol=1e-12)
+
+
+def _fit(words: pd.DataFrame, predictors: list[str], outcome: str) -> list[dict[str, Any]]:
+    check_size(len(words), len(predictors))
+    if not predictors:
+        raise CannotFit("no predictor differs between the words")
+    if constant := [name for name in (outcome, *predictors) if not _varies(words[name])]:
+        raise CannotFit(f"{LABELS[constant[0]]} is the same for every word")
+    z = zscore(words[names := [outcome, *predictors]].to_numpy(float), ddof=1)
+    if (tied := np.abs(null_space(z, rcond=1e-7)).sum(axis=1) > 1e-4).any():
+        raise CannotFit(f"{' and '.join(LABELS[name] for name in compress(names, tied))} determine each other exactly")
+
+    y, design = z[:, 0], np.column_stack([z[:, 1:], np.ones(len(z))])
+    full, robust = OLS(y, design).fit(), OLS(y, design).fit(cov_type="HC3", use_t=True)
+    correlations = np.corrcoef(z.T)
+    intervals, inflation = full.conf_int(ALPHA), np.linalg.inv(correlations[1:, 1:]).diagonal()
+    rows = []
+    for i, name in enumerate(predictors):
+        chi2, p, _ = full.compare_lr_test(OLS(y, np.delete(design, i, axis=1)).fit())
+        low, high = intervals[i]
+        rows.append(
+            {"outcome": outcome, "predictor": name, "beta": full.params[i], "beta_low": low, "beta_high": high}
+            | {"chi2": chi2, "p": p, "p_robust": robust.pvalues[i], "vif": inflation[i], "r": correlations[0, i + 1]}
+            | {"r_squared": full.rsquared, "words": len(words)}
+        )
+    return rows
+
+
+def is_clear(row: Any) -> bool:
+    """Whether an effect survives both the correction for many tests and the robust errors."""
+    return bool(row.p_holm < ALPHA and row.p_robust < ALPHA)
