@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .faults import Faults, brief
 from .text_files import list_rows
-from .words import clean_word
+from .words import clean_words
 
 Words = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -19,7 +19,7 @@ def read_words(given: Words) -> list[str]:
         if isinstance(item, os.PathLike) or re.search(r"[./\\]", item):
             words.update(_read_file(Path(item)))
         else:
-            words.update(map(clean_word, re.findall(r"[^,;\s]+", item)))
+            words.update(clean_words(re.findall(r"[^,;\s]+", item)))
     return sorted(words)
 
 
@@ -34,6 +34,6 @@ def _read_file(file: Path) -> list[str]:
         with faults.at(f"{file}, line {number}"):
             if len(cells) > 1 and len(rows) > 1:  # a second column may be anything, such as parts of speech
                 raise ValueError(f"give one word a line, or all on one line, got {brief(row)}")
-            words += map(clean_word, cells)
+            words += clean_words(cells)
     faults.report()
     return words

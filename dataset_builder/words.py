@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from .faults import brief
 
@@ -36,6 +36,10 @@ def clean_word(word: str) -> str:
     if not WORD.fullmatch(cleaned := unicodedata.normalize("NFC", word.strip().lower())):
         raise ValueError(f"a seen or held-out word must be one word of letters, got {brief(word)}")
     return cleaned
+
+
+def clean_words(words: Iterable[str]) -> list[str]:
+    return sorted(set(map(clean_word, words)))
 
 
 def in_any_number(words: Collection[str]) -> set[str]:

@@ -55,8 +55,8 @@ def _print_counts(manifest: dict[str, Any]) -> None:
     print(f"{'split':<22}{'photos':>8}{'captions':>10}{'boxed phrases':>15}{'cases':>8}{'words':>7}")
     for config, splits in manifest["counts"].items():
         for split, n in splits.items():
-            name, words = f"{config}/{split}", len(n["cases_by_word"])
-            print(f"{name:<22}{n['photos']:>8}{n['captions']:>10}{n['boxed_phrases']:>15}{n['cases']:>8}{words:>7}")
+            name, kinds = f"{config}/{split}", len(n["cases_by_word"])
+            print(f"{name:<22}{n['photos']:>8}{n['captions']:>10}{n['boxed_phrases']:>15}{n['cases']:>8}{kinds:>7}")
     for title, key, split in (("Seen", "seen", "seen_test"), ("Held out", "held_out", "unseen_test")):
         if words := manifest[key]:
             print(f"{title} {len(words)} word{'s' * (len(words) > 1)}: {' '.join(words)}")
