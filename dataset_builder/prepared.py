@@ -89,7 +89,7 @@ def prepare(
             seen = commonest_words(grounded, held_out) if seen is None else seen
         splits = {"gova": gova_splits(grounded, held_out, seed, seen, typed=not flickr), "grounded": grounded}
         configs = _write_configs(splits, folder)
-        manifest = {
+        manifest: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "fingerprint": hashlib.sha256(json.dumps(configs).encode()).hexdigest()[:16],
             "source": kind,
