@@ -1,13 +1,19 @@
 """Evaluates every system of docs/results.md from its checkpoint, and rebuilds the tables in docs/tables."""
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
+from dataset_builder.prepared import read_manifest
 from hub_scripts.cli import main as octobert
 from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert.evaluation.results import read_results
+from modeling_octobert.loading import folder_digest
+from modeling_octobert.training.budget import read_budget
 from modeling_octobert.training.cached_towers import DEFAULT_CACHE
 
 CLOZE = ["seen_test", "unseen_test"]
@@ -32,6 +38,10 @@ def run(*arguments: str | Path) -> None:
         sys.exit(status)
 
 
+def minutes(budget: dict[str, Any] | None) -> float:
+    return budget["device_minutes"] + minutes(budget.get("after")) if budget else 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`")
@@ -44,15 +54,21 @@ def main() -> None:
     for name, flags in systems(options.runs).items():
         if options.only and name not in options.only:
             continue
-        scores = options.results / name / "scores.json"
-        weights = [file for flag in flags if (file := Path(flag, "model.safetensors")).exists()]
-        if not scores.exists():
-            run("evaluate", "--data", options.data, "--output", scores.parent, "--cache_dir", options.cache_dir, *flags)
-        elif any(file.stat().st_mtime > scores.stat().st_mtime for file in weights):
-            sys.exit(f"{scores.parent}: is older than its model; delete it")
+        folder = options.results / name
+        if not (folder / "scores.json").exists():
+            run("evaluate", "--data", options.data, "--output", folder, "--cache_dir", options.cache_dir, *flags)
+        report = read_results(folder).report
+        digests = [folder_digest(flag) for flag in flags if Path(flag, "config.json").exists()]
+        if report["data"]["fingerprint"] != read_manifest(options.data)["fingerprint"] or any(
+            digest not in json.dumps(report["system"]) for digest in digests
+        ):
+            sys.exit(f"{folder}: comes from another model or other data; delete it")
     if options.only:
         return
 
+    for name in ("visualbert", "roberta", "without-grounding-ft"):
+        if minutes(read_budget(options.runs / name)) < minutes(read_budget(DEFAULT_CHECKPOINT)):
+            print(f"{options.runs / name} trained for fewer minutes than the shipped model", file=sys.stderr)
     folders = [options.results / name for name in systems(options.runs)]
     docs = Path(__file__).parent.parent / "docs/tables"
     with tempfile.TemporaryDirectory() as scratch:

@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> int:
     with new_folder(args.output) as folder:
         tables = build_tables(results, read_results(args.against) if args.against else None, args.authors_rules)
         note = preface(results, args.authors_rules)
-        for suffix, text in {"md": markdown(tables, note), "csv": long_csv(tables), "tex": latex(tables, note)}.items():
+        figures = long_csv(tables, "authors" if args.authors_rules else "paper")
+        for suffix, text in {"md": markdown(tables, note), "csv": figures, "tex": latex(tables, note)}.items():
             (folder / f"results.{suffix}").write_text(text, encoding="utf-8")
     print(f"Wrote results.md, results.csv and results.tex in {args.output}")
     return 0

@@ -31,5 +31,5 @@ def paper_rows(test: str) -> dict[str, dict[str, float]]:
             for key, figure in zip(_KEYS, row.split(), strict=True)
             if figure != "-"
         }
-        for system, row in _ROWS.get(test, {}).items()
+        for system, row in _ROWS.get(test.removesuffix("/paper_words"), {}).items()
     }

@@ -53,10 +53,11 @@ def latex(tables: Sequence[Table], preface: str) -> str:
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
 
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}.", f"% {preface}"]
+    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
     for table in tables:
         header, *rows = (" & ".join(line) + r" \\" for line in _grid(table, escape))
-        lines += ["", r"\begin{table*}", r"\centering", rf"\caption{{{escape(f'{table.title}. {table.note}')}}}"]
+        caption = escape(f"{table.title}. {table.note} {preface}")  # a table is often copied alone
+        lines += ["", r"\begin{table*}", r"\centering", rf"\caption{{{caption}}}"]
         lines += [r"\begin{adjustbox}{max width=\textwidth}", rf"\begin{{tabular}}{{l{'r' * header.count(' & ')}}}"]
         lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
         lines.append(r"\end{table*}")
@@ -73,13 +74,13 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     return stream.getvalue()
 
 
-def long_csv(tables: Sequence[Table]) -> str:
+def long_csv(tables: Sequence[Table], rules: str) -> str:
     """A line for each figure, with shares in 0..1."""
-    lines: list[list[Any]] = [["table", "row", "score", "value", "low", "high"]]
+    lines: list[list[Any]] = [["table", "row", "score", "value", "low", "high", "rules"]]
     for table in tables:
         for name, cells in table.rows:
             for key in filter(cells.__contains__, table.columns):
                 cell = cells[key]
                 figures = [round(number, 5) for number in cell] if isinstance(cell, tuple) else [cell, "", ""]
-                lines.append([table.title, name, key, *figures])
+                lines.append([table.title, name, key, *figures, rules])
     return csv_text(lines)

@@ -24,6 +24,7 @@ _TITLES = {
     "unseen_test": "Unseen words",
     "unseen_test/subset_words": "Unseen words: the 12 subset words",
     "unseen_test/paper_words": "Unseen words: the paper's words",
+    "wide_test": "The wide word set",
     "tune": "Tuning split",
     "phrases": "Phrase grounding",
     "tune_phrases": "Phrase grounding on the tuning split",

@@ -1,6 +1,7 @@
 """Turns what `octobert evaluate` is given into a system."""
 
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,7 @@ def load_own(spec: str) -> System:
     file, _, name = spec.rpartition(":")
     if not Path(file).is_file():
         raise FileNotFoundError(f"{spec}: expected FILE.py:CLASS with an existing file, or {' or '.join(CONTROLS)}")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as for a script, so that it can import its neighbours
     if not callable(make := runpy.run_path(file).get(name)) or not isinstance(system := make(), System):
         raise ValueError(f"{file}: has no subclass of modeling_octobert.evaluation.System named {name!r}")
     if system.name == System.name:

@@ -54,7 +54,9 @@ class MaskedLM(System):
             inputs |= {name: value.expand(len(batch), *value.shape[1:]) for name, value in pixels.items()}
         inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
         masked = inputs["input_ids"] == self.text.tokenizer.mask_token_id
-        logits = word_logits(self.model, masked, **inputs)
+        with torch.random.fork_rng():  # ViLT shuffles its patches, which changes how its sums round
+            torch.manual_seed(0)
+            logits = word_logits(self.model, masked, **inputs)
         return logits.float().log_softmax(dim=-1).cpu().split(masked.sum(dim=1).tolist())
 
     def _window(self, ids: tuple[int, ...]) -> tuple[int, ...]:
