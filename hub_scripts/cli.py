@@ -9,12 +9,19 @@ from importlib import import_module
 
 COMMANDS = {
     "predict": "predict",
+    "learn": "learn",
+    "words": "words",
+    "demo": "demo",
     "prepare": "prepare",
     "pretrain": "pretrain",
     "baseline": "baseline",
     "evaluate": "evaluate_model",  # a script named evaluate.py would shadow the library
     "table": "table",
+    "fewshot": "fewshot",
+    "analyze": "analyze",
+    "curves": "curves",
     "convert": "convert",
+    "publish": "publish",
 }
 
 

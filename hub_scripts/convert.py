@@ -12,12 +12,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--filename", default="plain_model.pth", help="the file in a Hub repository (default: %(default)s)"
     )
+    parser.add_argument(
+        "--data", type=Path, help="a prepared folder, to take the cases of old words from that `learn` works best with"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from modeling_octobert.training.conversion import convert
 
     hide_weight_bars()
-    convert(args.source, args.output, args.filename)
+    convert(args.source, args.output, args.filename, args.data)
     print(f"The model is in {args.output}")
     return 0

@@ -7,6 +7,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from .configuration import TASK as _TASK
 from .configuration import OctoBertConfig
+from .learning.teaching import learn_word
 from .metric_shim import install_metric_shim as _install_metric_shim
 from .modeling import OctoBertForGroundedMaskedLM
 from .pipeline import GroundedFillMaskPipeline
@@ -18,6 +19,7 @@ __all__ = [
     "OctoBertConfig",
     "OctoBertForGroundedMaskedLM",
     "OctoBertProcessor",
+    "learn_word",
 ]
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent / "pretrained")

@@ -10,7 +10,7 @@ from .boxes import to_xyxy
 from .processing import OctoBertProcessor
 from .questions import Question
 from .records import PhotoFeatures
-from .words import best_words, score_target
+from .words import best_words, score_target, with_own_tokens
 
 _BATCH = 16
 
@@ -28,7 +28,8 @@ def answer(
     score: Callable[[Tensor, Sequence[int]], dict[str, Any]] = score_target,
 ) -> list[dict[str, Any]]:
     """One result for each question, with boxes in pixels of a photo of `size` (width, height)."""
-
+    if learned := getattr(model.config, "learned_words", []):  # the VisualBERT baseline has no such setting
+        questions = [question.for_model(model.config) for question in questions]
     passes = [tuple(question.caption.input_ids) for question in questions]
     passes += [q.widened(*pair) for q in questions for pair in zip(q.caption.masks, q.targets, strict=True)]
     readings = _read(model, processor, photo, list(dict.fromkeys(passes)), encode_text or model.encode_text)
@@ -46,12 +47,13 @@ def answer(
         caption, masks = question.caption, []
         plain = tuple(caption.input_ids)
         for mask, target in zip(caption.masks, question.targets, strict=True):
-            words = best_words(processor.tokenizer, readings[plain][0][mask.position], mask, top_k)
+            at_mask = with_own_tokens(processor.tokenizer, readings[plain][0][mask.position], mask, learned)
+            words = best_words(processor.tokenizer, at_mask, mask, top_k, learned)
             entry: dict[str, Any] = {"start": mask.span[0], "end": mask.span[1], "words": words}
             ids = question.widened(mask, target)
             tokens = list(range(mask.position, mask.position + 1 + len(ids) - len(plain)))
             if target:
-                log_probs = torch.stack([readings[ids][0][token] for token in tokens])
+                log_probs = at_mask[None] if ids == plain else torch.stack([readings[ids][0][t] for t in tokens])
                 entry["target"] = {"word": target.word, **score(log_probs, target.ids)}
             masks.append(entry | {"boxes": boxes(ids, tokens)})
         phrases = [

@@ -113,6 +113,7 @@ class CompactHeads(nn.Module):
         super().__init__()
         self.config = config
         hidden, text_size = config.hidden_size, config.text_config.hidden_size
+        self.evidence_sizes = text_size, region_sizes(config)[1]
         self.box = nn.Sequential(nn.Linear(hidden, hidden), nn.GELU(), ZeroLinear(hidden, 4))
         self.object_key = nn.Linear(hidden, hidden)
         self.token_query = nn.Linear(hidden, hidden)
@@ -144,8 +145,8 @@ class CompactHeads(nn.Module):
         text: Tensor,
         grounding: Grounding,
         positions: Tensor,
-    ) -> tuple[Tensor, nn.Linear]:
-        """The states of the tokens at `positions`, and the layer that turns them into logits."""
+    ) -> Tensor:
+        """Of the tokens at `positions`, for the vocabulary layer."""
         attention = grounding.alignment_logits[-1].mT.softmax(dim=-1)  # (B, T, Q)
         region = embeddings.region_scale((attention @ features.photo.states)[positions])
         roberta = features.text_states[positions]
@@ -153,7 +154,15 @@ class CompactHeads(nn.Module):
         change = self.word(torch.cat([text[positions], (attention @ objects[-1])[positions], raw], dim=-1))
         head = text_tower.lm_head
         changed = roberta + change * embeddings.text_scale.std
-        return head.layer_norm(functional.gelu(head.dense(changed))), head.decoder
+        return head.layer_norm(functional.gelu(head.dense(changed)))
+
+    def vocabulary_layer(self, text_tower: RobertaForMaskedLM) -> nn.Linear:
+        return text_tower.lm_head.decoder
+
+    def referents(self, features: Features, objects: Tensor, grounding: Grounding) -> tuple[Tensor, Tensor]:
+        """The last two fields of `Evidence`. An object's look is OWL-ViT's class embedding."""
+        _, classes, *_ = features.photo.states.split(region_sizes(self.config), dim=-1)
+        return classes, grounding.alignment_logits[-1].float().mT.log_softmax(dim=-1)
 
     def select(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
         """The objects that these tokens refer to, best first, and their scores. There is always one."""

@@ -1,5 +1,6 @@
 """The settings of an OctoBERT model."""
 
+from dataclasses import field
 from typing import Any
 
 from huggingface_hub.dataclasses import strict
@@ -70,6 +71,12 @@ class OctoBertConfig(PreTrainedConfig):
     num_queries: int = BY_RECIPE
     dropout: float | int = 0.1
     grounding: bool = True
+
+    # Set by training and by `learn_word`.
+    background_size: int = 0
+    learned_words: list[str] = field(default_factory=list)
+    learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
+    mask_token_id: int | None = None
 
     # `compact` only.
     feature_dropout: float | int = 0.15  # on the towers' outputs

@@ -1,13 +1,18 @@
 """Draws a result's boxes on its photo."""
 
+import math
 import os
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from .photos import load_photo
+
 _COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#b07800", "#5d3a9b")
+_TILE = 360
 _MIN_SIDE = 480  # small photos are enlarged, so that labels stay legible
 
 
@@ -29,10 +34,27 @@ def draw(photo: Image.Image, result: dict[str, Any]) -> Image.Image:
     return picture
 
 
-def save_picture(picture: Image.Image, file: Path) -> None:
+def draw_referents(word: str, images: Sequence[Any], referents: Sequence[dict[str, Any]]) -> Image.Image:
+    """A sheet of the examples that a word was learned from."""
+    columns = math.ceil(math.sqrt(len(images)))
+    sheet = Image.new("RGB", (columns * _TILE, math.ceil(len(images) / columns) * _TILE), "white")
+    for index, (image, referent) in enumerate(zip(images, referents, strict=True)):
+        tile = draw(load_photo(image), {"masks": [], "phrases": [{"text": word, "boxes": [referent]}]})
+        tile.thumbnail((_TILE - 8, _TILE - 8))
+        sheet.paste(tile, (index % columns * _TILE + 4, index // columns * _TILE + 4))
+    return sheet
+
+
+def check_picture_name(file: Path) -> str:
+    """Returns its format."""
     kind = Image.registered_extensions().get(file.suffix.lower())
-    if kind not in Image.SAVE:
+    if kind is None or kind not in Image.SAVE:
         raise ValueError(f"{file}: a picture's name must end in a format that Pillow writes, such as .png or .jpg")
+    return kind
+
+
+def save_picture(picture: Image.Image, file: Path) -> None:
+    kind = check_picture_name(file)
     file.parent.mkdir(parents=True, exist_ok=True)
     aside = file.with_name(f".{file.name}.{os.getpid()}")
     try:

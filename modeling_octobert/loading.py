@@ -31,6 +31,12 @@ def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
         raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error
 
 
+def read_octobert_config(source: str | os.PathLike[str]) -> OctoBertConfig:
+    if not isinstance(config := read_config(source), OctoBertConfig):
+        raise ValueError(f"{source}: is a {config.model_type} model, not an OctoBERT")
+    return config
+
+
 def folder_digest(folder: str | os.PathLike[str]) -> str:
     """Tells one saved model from another, by its settings and its weights."""
     digest = hashlib.sha256()
@@ -40,9 +46,12 @@ def folder_digest(folder: str | os.PathLike[str]) -> str:
     return digest.hexdigest()[:16]
 
 
+def check_outside(output: Path, source: str) -> None:
+    if Path(source).is_dir() and output.resolve().is_relative_to(Path(source).resolve()):
+        raise ValueError(f"{output}: lies in the model that it is made from, which is never changed; choose another")
+
+
 def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
     """An OctoBERT, on the GPU if there is one."""
-    if not isinstance(config := read_config(source), OctoBertConfig):
-        raise ValueError(f"{source}: is a {config.model_type} model, not an OctoBERT")
-    processor = OctoBertProcessor.from_pretrained(source)
+    config, processor = read_octobert_config(source), OctoBertProcessor.from_pretrained(source)
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor

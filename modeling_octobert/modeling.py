@@ -13,9 +13,10 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from .configuration import MAX_TOKENS, OctoBertConfig
 from .layers import Attention, Encoder, Layer, ObjectDecoder, TextDecoder
+from .lexicon import Lexicon
 from .pipeline import GroundedFillMaskPipeline
 from .recipes import PARTS
-from .records import IGNORED, Counts, Features, OctoBertOutput, PhotoFeatures, Targets
+from .records import IGNORED, Counts, Evidence, Features, OctoBertOutput, PhotoFeatures, Targets
 from .tower_weights import TOWERS, read_tensors, stock_weights
 
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
@@ -47,6 +48,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         self.object_decoder = ObjectDecoder(config, parts.layer_style)
         self.text_decoder = TextDecoder(config, parts.layer_style)
         self.heads = parts.heads(config)
+        self.lexicon = Lexicon(config, *self.heads.evidence_sizes)
         self.post_init()
         self._freeze()
 
@@ -65,6 +67,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         word_positions: Tensor | None = None,
         word_sample: tuple[Tensor, Tensor] | None = None,
         target_counts: Tensor | None = None,
+        output_evidence: bool = False,
         return_dict: bool = True,
     ) -> OctoBertOutput | tuple[Any, ...]:
         """
@@ -102,9 +105,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         grounding = self.heads.ground(features, embedded, objects, text)
 
         positions = torch.ones_like(text_mask) if word_positions is None else word_positions.bool()
-        words, vocabulary = self.heads.word_states(
-            self.embeddings, self.text_tower, features, objects, text, grounding, positions
-        )
+        words = self.heads.word_states(self.embeddings, self.text_tower, features, objects, text, grounding, positions)
+        vocabulary = self.heads.vocabulary_layer(self.text_tower)
         if word_sample is None:
             logits = vocabulary(words)
         else:
@@ -112,6 +114,13 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             logits = functional.linear(
                 words, vocabulary.weight.index_select(0, ids), vocabulary.bias[ids] + log_weights
             )
+
+        evidence, alignment_logits = None, grounding.alignment_logits[-1]
+        if output_evidence or self.config.learned_words:
+            evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding))
+        if self.config.learned_words and word_sample is None:
+            with torch.autocast(input_ids.device.type, enabled=False):
+                logits, alignment_logits = self.lexicon(logits, alignment_logits, evidence, input_ids)
 
         loss, terms = None, None
         if labels is not None or target_boxes is not None or target_tokens is not None:
@@ -134,8 +143,9 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             loss_dict=terms,
             logits=logits.unflatten(0, input_ids.shape) if word_positions is None else logits,
             pred_boxes=grounding.boxes[-1],
-            alignment_logits=grounding.alignment_logits[-1],
+            alignment_logits=alignment_logits,
             layer_outputs={name: value for name, value in grounding._asdict().items() if value is not None},
+            evidence=evidence if output_evidence else None,
         )
         return output if return_dict else output.to_tuple()
 
@@ -144,6 +154,10 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
 
     def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.text_tower.base_model(input_ids, attention_mask=attention_mask).last_hidden_state
+
+    def forget_word(self, word: str) -> None:
+        """Undo `learn_word`."""
+        self.lexicon.remove(word)
 
     def get_input_embeddings(self) -> nn.Module:
         return self.text_tower.get_input_embeddings()

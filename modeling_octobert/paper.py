@@ -55,6 +55,7 @@ class PaperHeads(nn.Module):
     def __init__(self, config: OctoBertConfig) -> None:
         super().__init__()
         hidden = config.hidden_size
+        self.evidence_sizes = hidden, hidden
         self.box = nn.Sequential(
             nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, 4)
         )
@@ -81,9 +82,17 @@ class PaperHeads(nn.Module):
         text: Tensor,
         grounding: Grounding,
         positions: Tensor,
-    ) -> tuple[Tensor, nn.Linear]:
-        """The states of the tokens at `positions`, and the layer that turns them into logits."""
-        return self.word(text[positions]), self.vocabulary
+    ) -> Tensor:
+        """Of the tokens at `positions`, for the vocabulary layer."""
+        return self.word(text[positions])
+
+    def vocabulary_layer(self, text_tower: RobertaModel) -> nn.Linear:
+        return self.vocabulary
+
+    def referents(self, features: Features, objects: Tensor, grounding: Grounding) -> tuple[Tensor, Tensor]:
+        """The last two fields of `Evidence`. An object's look is its state."""
+        claims = grounding.alignment_logits[-1].float().log_softmax(dim=-1)[..., : features.input_ids.shape[1]]
+        return objects[-1], claims.mT.log_softmax(dim=-1)
 
     def select(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
         """The objects that these tokens refer to by the paper's rule, best first, and their scores. May be none."""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 from .captions import Caption, Mask, Span, check_length, word_ids
+from .configuration import OctoBertConfig
+from .lexicon import find_word
 from .processing import OctoBertProcessor
 
 
@@ -27,6 +29,14 @@ class Question:
         ids = self.caption.input_ids
         extra = [ids[mask.position]] * (len(target.ids) - 1 if target else 0)
         return (*ids[: mask.position], *extra, *ids[mask.position :])
+
+    def for_model(self, config: OctoBertConfig) -> "Question":
+        """A target that the model has learned is one column of its logits, whatever its tokens."""
+        targets = list(self.targets)
+        for index, target in enumerate(targets):
+            if target and (place := find_word(config.learned_words, target.word)) is not None:
+                targets[index] = Target(target.word, [config.text_config.vocab_size + place])
+        return replace(self, targets=targets)
 
 
 def parse_row(processor: OctoBertProcessor, row: Any) -> Question:

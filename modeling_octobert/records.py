@@ -52,6 +52,15 @@ class Grounding(NamedTuple):
     token_embeds: Tensor | None = None  # (B, T, n), unit vectors
 
 
+class Evidence(NamedTuple):
+    """What a word is named by."""
+
+    positions: Tensor  # (B, T), true at the N tokens that are named
+    states: Tensor  # (N, width) of the word head
+    appearances: Tensor  # (B, Q, width): what each object looks like
+    attention: Tensor  # (B, T, Q): the log-probability that a token refers to an object
+
+
 class Targets(NamedTuple):
     boxes: Tensor  # (B, G, 4) as cx, cy, w, h in 0..1
     tokens: Tensor  # (B, G, T), true where the token is in a phrase of the box; a padded box has none
@@ -72,12 +81,14 @@ class OctoBertOutput(ModelOutput):
     Args:
         loss: the recipe's weighted total, given `labels` or `target_boxes`.
         loss_dict: its terms, unweighted.
-        logits: (batch, tokens, vocabulary), or (selected tokens, vocabulary) with `word_positions`.
+        logits: (batch, tokens, vocabulary), or (selected tokens, vocabulary) with `word_positions`. A column for
+            each of `config.learned_words` follows the vocabulary's.
         pred_boxes: (batch, objects, 4) as cx, cy, w, h, in 0..1 of the upright photo.
         alignment_logits: (batch, objects, token positions): how well each object fits each token. In `compact` its
             sigmoid estimates the box's IoU with the token's referent. In `paper` it is a softmax over 256
             positions, of which the last is "no object".
         layer_outputs: boxes and alignment after each layer of the object decoder.
+        evidence: with `output_evidence`, what word learning reads.
     """
 
     loss: Tensor | None = None
@@ -86,3 +97,4 @@ class OctoBertOutput(ModelOutput):
     pred_boxes: Tensor | None = None
     alignment_logits: Tensor | None = None
     layer_outputs: dict[str, Tensor] | None = None
+    evidence: Evidence | None = None

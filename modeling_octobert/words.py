@@ -33,13 +33,29 @@ def sequence_rank(log_probs: Tensor, ids: Sequence[int]) -> int:
     return 1 + int(torch.searchsorted((-margins[-1]).sort().values, prefixes).sum())
 
 
-def best_words(tokenizer: Any, log_probs: Tensor, mask: Mask, top_k: int) -> list[dict[str, Any]]:
-    """The likeliest tokens that are words in the mask's place: no punctuation, and no ending of the word before."""
+def with_own_tokens(tokenizer: Any, log_probs: Tensor, mask: Mask, learned: Sequence[str]) -> Tensor:
+    """A learned word that the vocabulary has too is one answer, so its column takes over its token's probability."""
+    log_probs = log_probs.clone() if learned else log_probs
+    for column, word in enumerate(learned, len(log_probs) - len(learned)):
+        if len(ids := word_ids(tokenizer, word, mask)) == 1:
+            log_probs[column] = torch.logaddexp(log_probs[column], log_probs[ids[0]]).clamp(max=0)
+            log_probs[ids[0]] = -torch.inf
+    return log_probs
+
+
+def best_words(
+    tokenizer: Any, log_probs: Tensor, mask: Mask, top_k: int, learned: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """The likeliest words in the mask's place: no punctuation, and no ending of the word before."""
     words: list[dict[str, Any]] = []
     best = log_probs.topk(min(len(log_probs), 500 + 5 * top_k))
     for log_prob, token in zip(best.values, best.indices.tolist(), strict=True):
-        word = tokenizer.decode([token], clean_up_tokenization_spaces=False).removeprefix(" ")
-        if word.isalnum() and word_ids(tokenizer, word, mask) == [token]:
+        if (place := token - len(log_probs) + len(learned)) >= 0:
+            word, whole = learned[place], True
+        else:
+            word = tokenizer.decode([token], clean_up_tokenization_spaces=False).removeprefix(" ")
+            whole = word.isalnum() and word_ids(tokenizer, word, mask) == [token] and log_prob > -torch.inf
+        if whole:
             words.append({"word": word, "score": float(log_prob.exp())})
             if len(words) == top_k:
                 break

@@ -12,13 +12,17 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer
 
 from dataset_builder.folders import new_folder
+from dataset_builder.prepared import load_split
 
 from ..configuration import OctoBertConfig
+from ..learning.background import set_background
+from ..loading import best_device
 from ..modeling import OctoBertForGroundedMaskedLM
 from ..paper import ALIGNMENT_SIZE
 from ..paper_loss import NO_OBJECT_WEIGHT, TEMPERATURE
 from ..processing import OctoBertProcessor
 from ..tower_weights import tower_file
+from .examples import Pairs, PaperExamples
 from .recipes import ROBERTA
 
 _SIZES = {
@@ -141,8 +145,10 @@ def model_from_state(config: OctoBertConfig, state: Mapping[str, Any]) -> OctoBe
     return OctoBertForGroundedMaskedLM._from_state(config, ours | counters)
 
 
-def convert(source: str, output: Path, filename: str = "plain_model.pth") -> None:
-    """`source` is a file, or the id of a Hub repository that holds `filename`."""
+def convert(source: str, output: Path, filename: str = "plain_model.pth", data: Path | None = None) -> None:
+    """`source` is a file, or the id of a Hub repository that holds `filename`. `data` gives it a background."""
+    if data and (rows := load_split(data, "pretrain")) is None:
+        raise ValueError(f"{data}: its pretrain split is empty")
     with new_folder(output) as folder:
         file = Path(source) if Path(source).is_file() else _download(source, filename)
         try:
@@ -152,8 +158,11 @@ def convert(source: str, output: Path, filename: str = "plain_model.pth") -> Non
             raise ValueError(f"{source}: {error}") from error
         tower_file(*ROBERTA, "tokenizer.json")  # for its plain message where there is no network
         tokenizer = AutoTokenizer.from_pretrained(ROBERTA[0], revision=ROBERTA[1])
+        processor = OctoBertProcessor(tokenizer, "paper", tidy_captions=False)
+        if data:
+            set_background(model.to(best_device()), PaperExamples(Pairs(rows, processor), augmented=False), 1)
         model.save_pretrained(folder)
-        OctoBertProcessor(tokenizer, "paper", tidy_captions=False).save_pretrained(folder)
+        processor.save_pretrained(folder)
 
 
 def _download(repository: str, filename: str) -> Path:

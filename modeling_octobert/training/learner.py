@@ -23,6 +23,7 @@ class Learner(NamedTuple):
     system: Callable[[], System]  # the model as it now is, to be scored
     forward: Callable[[Any, dict[str, Any]], OctoBertOutput] = lambda model, batch: model(**batch)
     optimizer: Callable[..., tuple[Any, Any]] = trainers_optimizer
+    finish: Callable[[], None] = lambda: None  # after the last step
     save_more: Callable[[Path], None] = lambda folder: None
     earlier: dict[str, Any] | None = None  # the budget of the checkpoint that it starts from
 

@@ -10,8 +10,9 @@ import datasets
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from ..evaluation.systems.octobert import OctoBert
+from ..learning.background import set_background
 from ..loading import load_checkpoint, read_config
-from .arguments import training_arguments
+from .arguments import global_batch_size, training_arguments
 from .budget import read_budget
 from .cached_towers import DEFAULT_CACHE
 from .examples import Pairs
@@ -56,8 +57,16 @@ def pretrain(
             model.config.update({"grounding": True, **settings.config})
         options = Options(cache_dir or DEFAULT_CACHE, training_precision(args), augmented, fresh=not init_from)
         examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), options)
+        met = args.max_steps * global_batch_size(args)  # so that a short trial stays short
         return Learner(
-            name, model, processor, examples, lambda: OctoBert(towers), optimizer=recipe.optimizer, earlier=earlier
+            name,
+            model,
+            processor,
+            examples,
+            lambda: OctoBert(towers),
+            optimizer=recipe.optimizer,
+            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, met),
+            earlier=earlier,
         )
 
     return train(data, args, identity, make_learner, overwrite, tune_photos)
@@ -70,6 +79,11 @@ def _checked_start(source: str, settings: ModelSettings, output_dir: Path) -> st
         raise ValueError(f"{source}: lies in --output_dir; choose another, so that the model to start from is kept")
     if getattr(config, "recipe", None) != settings.recipe:
         raise ValueError(f"{source}: is no OctoBERT of the {settings.recipe} recipe; check --recipe")
+    if config.learned_words:
+        raise ValueError(
+            f"{source}: has learned words, which training would spoil; train the model that they were taught to, and "
+            "teach them again"
+        )
     if settings.image_size or settings.random_text_encoder or set(settings.config) - _CHANGEABLE:
         raise ValueError(
             f"--init_from keeps the model's towers and sizes; --model_config can set {', '.join(sorted(_CHANGEABLE))}"

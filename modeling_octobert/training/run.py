@@ -79,6 +79,7 @@ def train(
             trainer.state.save_to_json(folder / "trainer_state.json")
 
         if finished and args.should_save:
+            learner.finish()
             with saving(output_dir):
                 run.publish(save)
         trainer.accelerator.end_training()

@@ -1,0 +1,1 @@
+"""The few-shot experiment: both ways to learn words, scored on new and on old words."""

@@ -1,0 +1,102 @@
+"""The paper's way to learn words: train the whole model further, on raw pairs, with the masked-word loss alone."""
+
+import random
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import chain, count, islice
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ..captions import Caption
+from ..processing import pad_rows
+from ..recipes import PARTS
+from ..records import IGNORED, PhotoFeatures
+from ..towers import Towers
+from ..training.masking import Masked, paper_masking
+
+STEPS_PER_WORD = 50
+BATCH_SIZE = 8
+FROZEN_TEXT_MASKINGS = 8  # of a caption, where the text tower's states can be kept
+
+
+class _Settings(NamedTuple):
+    learning_rate: float
+    weight_decay: float
+    max_grad_norm: float
+
+
+_SETTINGS = {"compact": _Settings(1e-4, 0.1, 1.0), "paper": _Settings(1e-4, 1e-4, 5.0)}
+_TEXT_RATE_SHARE = 0.1
+
+
+class RawPair(NamedTuple):
+    photo: bytes | Image.Image
+    caption: Caption
+    phrases: Sequence[Mapping[str, Any]]  # their tokens are masked more often
+
+
+def default_rate(recipe: str) -> float:
+    return _SETTINGS[recipe].learning_rate
+
+
+def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> PhotoFeatures:
+    parts = zip(*photos, strict=True)
+    return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))
+
+
+def fine_tune(
+    towers: Towers, pairs: Sequence[RawPair], steps: int, seed: int = 0, learning_rate: float | None = None
+) -> None:
+    model, processor = towers.model, towers.processor
+    if model.config.learned_words:
+        raise ValueError("fine-tuning would spoil the words that this model has learned; start from one with none")
+    settings, frozen_text = _SETTINGS[model.config.recipe], "text_tower" in PARTS[model.config.recipe].frozen
+    rate = learning_rate or settings.learning_rate
+    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    text = [trained.pop(name) for name in list(trained) if name.startswith("text_tower.")]
+    groups = [{"params": list(trained.values())}, {"params": text, "lr": _TEXT_RATE_SHARE * rate}]
+    optimizer = torch.optim.AdamW(groups, rate, weight_decay=settings.weight_decay, fused=True)
+    photos = [towers.photo(pair.photo) for pair in pairs]
+
+    def masking(index: int, turn: int) -> Masked:
+        pair = pairs[index]
+        return paper_masking(
+            pair.caption, pair.phrases, processor.tokenizer, random.Random(f"{seed}/{turn}/{pair.caption.text}")
+        )
+
+    @cache
+    def kept_states(index: int) -> Tensor:
+        rows = [masking(index, turn).input_ids for turn in range(FROZEN_TEXT_MASKINGS)]
+        ids = torch.tensor(rows, device=model.device)
+        return towers.text(ids, torch.ones_like(ids))
+
+    rng = random.Random(seed)
+    order = chain.from_iterable(
+        [(index, epoch % FROZEN_TEXT_MASKINGS if frozen_text else epoch) for index in rng.sample(places, len(places))]
+        for places in [range(len(pairs))]
+        for epoch in count()
+    )
+    model.train()
+    try:
+        with torch.random.fork_rng(), torch.enable_grad():
+            torch.manual_seed(seed)
+            for _ in range(steps):
+                batch = list(islice(order, BATCH_SIZE))
+                masked = [masking(*place) for place in batch]
+                inputs = processor.batch_tokens([row.input_ids for row in masked])
+                inputs["labels"] = pad_rows([row.labels for row in masked], IGNORED)
+                inputs["word_positions"] = inputs["labels"] != IGNORED
+                if frozen_text:
+                    inputs["text_states"] = pad_sequence([kept_states(i)[turn] for i, turn in batch], batch_first=True)
+                features = stack_photos([photos[index] for index, _ in batch], model.device)
+                inputs = {name: value.to(model.device) for name, value in inputs.items()}
+                model(**inputs, photo_features=features).loss.backward()
+                torch.nn.utils.clip_grad_norm_([*trained.values(), *text], settings.max_grad_norm)
+                optimizer.step()
+                optimizer.zero_grad()
+    finally:
+        model.eval()
