@@ -15,7 +15,8 @@ from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.utils import filter_repo_objects
 
 from dataset_builder.prepared import load_split, read_manifest
-from modeling_octobert import OctoBertConfig
+from modeling_octobert import OctoBertConfig, learn_word
+from modeling_octobert.loading import load_checkpoint
 from modeling_octobert.sharing import hub, model
 
 ROOT = Path(__file__).parent.parent
@@ -98,6 +99,15 @@ def test_a_model_leaves_its_paths_and_its_runs_files_behind(octobert, api, check
     card = ModelCard(api.files["README.md"].decode())
     assert card.data.library_name == "transformers"
     assert 'model="me/toy"' in card.text and "20 steps of 4" in card.text and "None are given here" in card.text
+
+
+def test_a_taught_word_is_listed_as_text(octobert, api, checkpoints, photo, tmp_path):
+    taught, processor = load_checkpoint(checkpoints["compact"])
+    learn_word(taught, processor, "![toma](x.png)", [{"image": photo}], precision="float32")
+    taught.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    assert octobert("publish", "model", tmp_path, "--repo", "me/taught")[0] == 0
+    assert '\n\n    ["![toma](x.png)"]\n' in api.files["README.md"].decode()
 
 
 def test_the_shipped_model_alone_gets_the_shipped_card(octobert, api, monkeypatch, tmp_path):

@@ -1,0 +1,49 @@
+"""Serves the page, with everything in Gradio that would reach another host turned off."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import gradio as gr
+
+from ..loading import load_checkpoint
+from ..pipeline import GroundedFillMaskPipeline
+from .page import build_page
+
+_MAX_UPLOAD = "200mb"
+_MAX_VISITORS = 100  # each may have a copy of the model's trained part; the least recent is dropped
+
+
+@contextmanager
+def serving(source: str, host: str, port: int | None, precision: str) -> Iterator[str]:
+    """Yields the page's address. Visitors' photos and models are deleted at the end."""
+    model, processor = load_checkpoint(source)
+    pipeline = GroundedFillMaskPipeline(model=model, processor=processor, device=model.device, precision=precision)
+    with tempfile.TemporaryDirectory(prefix="octobert-demo-") as scratch:
+        files = Path(scratch).resolve()
+        os.environ.update(GRADIO_TEMP_DIR=str(files), GRADIO_ANALYTICS_ENABLED="False")
+        page = build_page(pipeline, source, files)
+        try:
+            _, address, _ = page.launch(
+                server_name=host,
+                server_port=port,
+                share=False,
+                ssr_mode=False,
+                mcp_server=False,
+                run_history=False,
+                enable_monitoring=False,
+                footer_links=[],
+                theme=gr.themes.Default(font=gr.themes.Font("sans-serif"), font_mono=gr.themes.Font("monospace")),
+                max_file_size=_MAX_UPLOAD,
+                state_session_capacity=_MAX_VISITORS,
+                prevent_thread_lock=True,
+                quiet=True,
+            )
+        except OSError as error:
+            raise OSError(f"cannot listen on {host}, port {port or 'any'}; check --host and --port") from error
+        try:
+            yield address
+        finally:
+            page.close(verbose=False)
