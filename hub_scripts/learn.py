@@ -45,6 +45,7 @@ def run(args: argparse.Namespace) -> int:
     from modeling_octobert.learning.teaching import teach
     from modeling_octobert.loading import check_outside, load_checkpoint
     from modeling_octobert.towers import Towers
+    from modeling_octobert.training.budget import copy_budget
 
     hide_weight_bars()
     word, source = clean_word(args.word), args.model or DEFAULT_CHECKPOINT
@@ -69,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
         referents = teach(Towers(model, processor, args.precision), word, examples, args.method)
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
+        if args.method == "binding":
+            copy_budget(source, folder)
 
     for image, referent in zip(images, referents, strict=True):
         line = "{image}: box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"

@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
 
     from dataset_builder.folders import new_folder
     from modeling_octobert.loading import check_outside, load_checkpoint, read_octobert_config
+    from modeling_octobert.training.budget import copy_budget
 
     hide_weight_bars()
     config = read_octobert_config(args.model)
@@ -29,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
                 model.forget_word(word)
             model.save_pretrained(folder)
             processor.save_pretrained(folder)
+            copy_budget(args.model, folder)
         config = model.config
     for word in config.learned_words:
         print(word)

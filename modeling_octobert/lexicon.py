@@ -69,7 +69,7 @@ class Lexicon(nn.Module):
 
         belief = odds.new_zeros(*input_ids.shape, len(tokens))
         belief[selected] = nn.functional.pad(odds, (1, 0)).softmax(dim=1)[:, 1:]
-        belief = MASK_PULL * belief * (input_ids == self.config.mask_token_id)[..., None]
+        belief = MASK_PULL * belief * input_ids.eq(self.config.mask_token_id or -1)[..., None]
         belief = belief + MENTION_PULL * self._mentions(input_ids)
         pull = belief @ fits[:, 0].mT  # (B, T, Q)
         # Objects change places, and the token's total alignment stays.

@@ -41,5 +41,5 @@ def lowered(module: Module, precision: str, networks: Sequence[str] = ()) -> Mod
             weights |= {id(p): nn.Parameter(p.detach().to(dtype), requires_grad=False) for p in layer.parameters()}
     twin = copy.deepcopy(module, weights)
     for network in map(twin.get_submodule, names):
-        network.forward = torch.autocast(next(network.parameters()).device.type, dtype)(network.forward)  # type: ignore[method-assign]
+        network.forward = torch.autocast(next(network.parameters()).device.type, dtype)(network.forward)
     return twin

@@ -1,6 +1,7 @@
 """Fetches the towers' stock weights, which a thin checkpoint leaves out."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
@@ -10,6 +11,8 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 from .configuration import OctoBertConfig
 
 TOWERS = ("text_tower", "vision_tower")
+_SMALL_FILES = """config.json preprocessor_config.json tokenizer.json tokenizer_config.json special_tokens_map.json
+    vocab.json merges.txt""".split()
 _TIED = {
     "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
     "lm_head.decoder.bias": "lm_head.bias",
@@ -25,6 +28,18 @@ def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) 
             f"cannot get {name} of {source} ({cause.rstrip('.')}). The first use needs the network, to download it "
             "from huggingface.co; later ones do not"
         ) from error
+
+
+def _weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
+    """A download brings the tower's config and tokenizer along, so that training too can start offline."""
+    try:
+        return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs | {"local_files_only": True})
+    except OSError:
+        file = tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs)
+    for name in _SMALL_FILES:
+        with suppress(OSError):  # not every tower has each
+            tower_file(source, revision, name, **hub_kwargs)
+    return file
 
 
 def read_tensors(file: str, names: Iterable[str] | None = None) -> dict[str, Tensor]:
@@ -47,7 +62,7 @@ def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any
     for tower, wanted in names.items():
         if (source := getattr(config, tower)) is None:
             raise OSError(f"the checkpoint has no weights for its {tower}, and its config does not say where they are")
-        file = tower_file(source, getattr(config, f"{tower}_revision"), SAFE_WEIGHTS_NAME, **hub_kwargs)
+        file = _weights_file(source, getattr(config, f"{tower}_revision"), **hub_kwargs)
         tensors = read_tensors(file, set(wanted.values()))
         weights |= {key: tensors[name] for key, name in wanted.items()}
     return weights

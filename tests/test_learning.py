@@ -134,6 +134,7 @@ def test_the_commands_teach_list_and_remove(octobert, checkpoint, rows, photo, t
     assert octobert("words", two, "--remove", "dax", "--output", three)[1] == "toma\n"
     assert folder_digest(three) == folder_digest(one)
     assert folder_digest(checkpoint) == digest
+    assert (three / "training.json").read_text() == (checkpoint / "training.json").read_text()
     assert 0 < (one / "model.safetensors").stat().st_size - (checkpoint / "model.safetensors").stat().st_size < 1000
     assert AutoModel.from_pretrained(two).config.learned_words == ["toma", "dax"]
     out = octobert("predict", rows[0]["image"], "Here is the <mask>.", "--model", two, "--top-k", 50)[1]

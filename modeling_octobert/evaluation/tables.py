@@ -164,7 +164,8 @@ def _phrases(results: Sequence[Results]) -> Iterator[Table]:
 def _budgets(results: Sequence[Results]) -> Table:
     rows: list[Any] = []
     for result in results:
-        stages, stage = [], result.report["system"].get("training")
+        stages: list[dict[str, Any]] = []
+        stage = result.report["system"].get("training")
         while stage:
             stages.insert(0, stage)
             stage = stage.get("after")

@@ -58,7 +58,7 @@ def fine_tune(
     rate = learning_rate or settings.learning_rate
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     text = [trained.pop(name) for name in list(trained) if name.startswith("text_tower.")]
-    groups = [{"params": list(trained.values())}, {"params": text, "lr": _TEXT_RATE_SHARE * rate}]
+    groups: list[dict[str, Any]] = [{"params": list(trained.values())}, {"params": text, "lr": _TEXT_RATE_SHARE * rate}]
     optimizer = torch.optim.AdamW(groups, rate, weight_decay=settings.weight_decay, fused=True)
     photos = [towers.photo(pair.photo) for pair in pairs]
 

@@ -45,6 +45,12 @@ def write_budget(folder: Path, budget: dict[str, Any]) -> None:
     (folder / FILE).write_text(content + "\n", encoding="utf-8")
 
 
+def copy_budget(source: str, folder: Path) -> None:
+    """For a model whose trained weights are those of `source`."""
+    if budget := read_budget(source):
+        write_budget(folder, budget)
+
+
 def read_budget(folder: str | os.PathLike[str]) -> dict[str, Any] | None:
     if not (file := Path(folder, FILE)).is_file():
         return None

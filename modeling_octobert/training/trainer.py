@@ -71,7 +71,7 @@ class OctoBertTrainer(Trainer):
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         names = inputs.pop("names")
-        output = self.learner.forward(model, inputs | {"target_counts": num_items_in_batch})
+        output: Any = self.learner.forward(model, inputs | {"target_counts": num_items_in_batch})
         if not output.loss.isfinite():
             terms = ", ".join(name for name, term in output.loss_dict.items() if not term.isfinite())
             raise FloatingPointError(
@@ -101,7 +101,7 @@ class OctoBertTrainer(Trainer):
         rows = self.eval_dataset if eval_dataset is None else eval_dataset
         self.model.eval()
         mine = (rows[index] for index in range(self.args.process_index, len(rows), self.args.world_size))
-        mixed_precision = vars(self.model).pop("forward", None)  # accelerate's wrapper would round the heads too
+        mixed_precision = self.model.__dict__.pop("forward", None)  # accelerate's wrapper would round the heads too
         scores = summarize(gather_object(list(run_cases(self.learner.system(), mine))))
         if mixed_precision:
             self.model.forward = mixed_precision

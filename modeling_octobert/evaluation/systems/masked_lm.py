@@ -36,7 +36,8 @@ class MaskedLM(System):
         questions = [ask(self.text, case.text, targets=[case.word]) for case in cases]
         plain = [tuple(question.caption.input_ids) for question in questions]
         widened = [question.widened(question.caption.masks[0], question.targets[0]) for question in questions]
-        passes, log_probs = list(dict.fromkeys(plain + widened)), {}
+        passes = list(dict.fromkeys(plain + widened))
+        log_probs: dict[tuple[int, ...], Tensor] = {}
         for first in range(0, len(passes), _BATCH):
             batch = passes[first : first + _BATCH]
             log_probs |= dict(zip(batch, self._read(photo, batch), strict=True))
