@@ -84,10 +84,11 @@ def box_frame(record: Mapping[str, Any], photo: PhotoFile) -> tuple[float, float
     width, height = numbers([record.get("width"), record.get("height")], 2, "width and height")
     if min(width, height) < 1:
         raise ValueError(f"its size is {width:g} x {height:g}")
-    if photo.on_its_side and (width - height) * (photo.size[0] - photo.size[1]) < 0:
+    if (width - height) * (photo.size[0] - photo.size[1]) < 0:
+        turned = " once its EXIF tag has turned it" if photo.on_its_side else ""
         raise ValueError(
-            f"its size is {width:g} x {height:g}, but {photo.path.name} is {photo.size[0]} x {photo.size[1]} once its "
-            "EXIF tag has turned it; give the size and the boxes of the upright photo, or remove the tag"
+            f"its size is {width:g} x {height:g}, but {photo.path.name} is {photo.size[0]} x {photo.size[1]}{turned}; "
+            "give the size and the boxes of the upright photo"
         )
     return width, height
 

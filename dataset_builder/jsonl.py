@@ -88,12 +88,12 @@ def _span(phrase: dict[str, Any], text: str) -> tuple[int, int]:
 
 
 def _find(words: Any, text: str) -> tuple[int, int]:
-    """The one place where the words stand whole. Their case matters only where it tells two places apart."""
+    """The one place where the words stand whole. Only a capital of theirs can tell two places apart."""
     if not isinstance(words, str) or not words.strip():
         raise ValueError('needs "text", with words of the caption, or "start" and "end"')
     pieces = re.findall(r"\w+|\S", words[: 2 * len(text) + 100])
     pattern = r"\s*".join("['\u2019]" if piece in "'\u2019" else re.escape(piece) for piece in pieces)
-    for flags in (re.NOFLAG, re.IGNORECASE):
+    for flags in (re.IGNORECASE,) if words == words.lower() else (re.NOFLAG, re.IGNORECASE):
         spans = [match.span() for match in re.finditer(rf"(?<!\w){pattern}(?!\w)", text, flags)]
         if len(spans) > 1:
             raise ValueError(f'{brief(words)} is in the caption at {brief(spans)}; choose with "start" and "end"')

@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--names", nargs="+", choices=["real", "made-up"], default=["real", "made-up"])
     parser.add_argument("--shots", nargs="+", type=int, default=[0, 1, 2, 4, 8, 16, 24, 32], metavar="K")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="SEED")
-    parser.add_argument("--learning_rate", type=float, help="of the paper's method (default: the recipe's)")
+    parser.add_argument(
+        "--learning_rate", type=float, help="of the paper's method (default: the one chosen for the recipe)"
+    )
     parser.add_argument("--tuning", action="store_true", help="test on training photos alone, to choose settings")
     parser.add_argument("--cache_dir", type=Path, help="for the towers' outputs (default: $HF_HOME/octobert)")
     add_precision_flag(parser)

@@ -1,8 +1,9 @@
 """The words that a model has been taught. Each owns one row of weights, and nothing else changes for it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,9 +49,13 @@ class Lexicon(nn.Module):
         self.sizes = [state_size, appearance_size, 1, 1]  # then the token's weight, and the bias
         words, cases = len(config.learned_words), config.background_size
         self.register_buffer("rows", torch.zeros(words, sum(self.sizes)) if words else None)
+        # Two rows of bits: whether a token starts, and whether it ends, with a letter or digit.
+        bits = torch.zeros(2, -(-config.text_config.vocab_size // 8), dtype=torch.uint8)
+        self.register_buffer("edges", bits if words else None)
         self.background = Background(cases, state_size + appearance_size) if cases else None
 
     rows: Tensor | None
+    edges: Tensor | None
 
     def forward(
         self, logits: Tensor, alignment_logits: Tensor, evidence: Evidence, input_ids: Tensor
@@ -78,19 +83,26 @@ class Lexicon(nn.Module):
         return torch.cat([logits, log_norms + odds], dim=1), alignment_logits + pull
 
     def _mentions(self, input_ids: Tensor) -> Tensor:
-        """(batch, tokens, words): true on the tokens of a word."""
+        """(batch, tokens, words): true on the tokens of a word that stands whole."""
+        assert self.edges is not None
+        opens, closes = (self.edges[:, input_ids // 8] >> input_ids % 8 & 1).bool()
+        apart = nn.functional.pad(~(closes[:, :-1] & opens[:, 1:]), (1, 1), value=True)  # before each token
         found = input_ids.new_zeros(*input_ids.shape, len(self.config.learned_words), dtype=torch.bool)
         for word, spellings in enumerate(self.config.learned_spellings):
             for ids in (ids for ids in spellings if len(ids) <= input_ids.shape[1]):
                 starts = (input_ids.unfold(1, len(ids), 1) == input_ids.new_tensor(ids)).all(dim=2)
+                starts &= apart[:, : -len(ids)] & apart[:, len(ids) :]
                 for offset in range(len(ids)):
                     found[:, offset : offset + starts.shape[1], word] |= starts
         return found
 
-    def add(self, word: str, spellings: Sequence[Sequence[int]], row: Tensor) -> None:
-        """The first spelling is the word's after a space. A word that was learned before is replaced."""
+    def add(self, word: str, spellings: Sequence[Sequence[int]], row: Tensor, tokenizer: Any) -> None:
+        """A word that was learned before is replaced."""
         if find_word(self.config.learned_words, word) is not None:
             self.remove(word)
+        if self.edges is None:
+            self.edges = _edges(tokenizer, self.config.text_config.vocab_size).to(row.device)
+        self.config.mask_token_id = tokenizer.mask_token_id
         self.rows = row[None] if self.rows is None else torch.cat([self.rows, row[None].to(self.rows)])
         self.config.learned_words = [*self.config.learned_words, word]
         self.config.learned_spellings = [*self.config.learned_spellings, [list(ids) for ids in spellings]]
@@ -100,7 +112,7 @@ class Lexicon(nn.Module):
         if self.rows is None or (place := find_word(words, word)) is None:
             raise ValueError(f"the model has not learned {word!r}; it has learned {', '.join(words) or 'no word'}")
         kept = [index for index in range(len(words)) if index != place]
-        self.rows = self.rows[kept] if kept else None
+        self.rows, self.edges = (self.rows[kept], self.edges) if kept else (None, None)
         self.config.learned_spellings = [self.config.learned_spellings[index] for index in kept]
         self.config.learned_words = [words[index] for index in kept]
 
@@ -113,6 +125,13 @@ class Lexicon(nn.Module):
             {"codes": codes, "low": low, "step": step, "log_norms": cases.log_norms, "tokens": cases.tokens}
         )
         self.background, self.config.background_size = background, len(codes)
+
+
+def _edges(tokenizer: Any, size: int) -> Tensor:
+    tokens = [token or " " for token in tokenizer.convert_ids_to_tokens(range(size))]
+    # Other scripts come as bytes, and often have no spaces.
+    edges = [[token[end].isascii() and token[end].isalnum() for token in tokens] for end in (0, -1)]
+    return torch.from_numpy(np.packbits(edges, axis=1, bitorder="little"))
 
 
 def own_tokens(spellings: Sequence[Sequence[int]]) -> list[int]:

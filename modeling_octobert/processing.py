@@ -53,6 +53,7 @@ class OctoBertProcessor(ProcessorMixin):
             raise ValueError(f"image_size must be at least 32, got {image_size}")
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise ValueError(f"{tokenizer.name_or_path}: the tokenizer has no vocabulary; tokenizer.json is missing")
+        tokenizer.init_kwargs.pop("dtype", None)  # `pipeline` hands it to every part, and it cannot be saved
         self.recipe = recipe
         self.image_size = image_size or _PIXELS[recipe].size
         self.tidy_captions = tidy_captions

@@ -37,9 +37,10 @@ def with_own_tokens(tokenizer: Any, log_probs: Tensor, mask: Mask, learned: Sequ
     """A learned word that the vocabulary has too is one answer, so its column takes over its token's probability."""
     log_probs = log_probs.clone() if learned else log_probs
     for column, word in enumerate(learned, len(log_probs) - len(learned)):
-        if len(ids := word_ids(tokenizer, word, mask)) == 1:
-            log_probs[column] = torch.logaddexp(log_probs[column], log_probs[ids[0]]).clamp(max=0)
-            log_probs[ids[0]] = -torch.inf
+        for ids in (word_ids(tokenizer, form, mask) for form in dict.fromkeys([word, word.lower()])):
+            if len(ids) == 1:
+                log_probs[column] = torch.logaddexp(log_probs[column], log_probs[ids[0]]).clamp(max=0)
+                log_probs[ids[0]] = -torch.inf
     return log_probs
 
 

@@ -40,7 +40,7 @@ def write_rows(file, rows):
     return file
 
 
-@pytest.mark.parametrize("word", ["toma", "pizza", "Ice cream"])
+@pytest.mark.parametrize("word", ["toma", "pizza", "Pizza", "Ice cream"])
 def test_a_word_is_predicted_whole_and_listed_once(pupil, rows, photo, word):
     before = ask(pupil, photo, word)["target"]
     referents = teach(pupil, word, rows)
@@ -48,6 +48,7 @@ def test_a_word_is_predicted_whole_and_listed_once(pupil, rows, photo, word):
     assert after["target"]["log_ppl"] < before["log_ppl"] - 1
     (score,) = [found["score"] for found in after["words"] if found["word"] == word]
     assert score == pytest.approx(torch.tensor(-after["target"]["log_ppl"]).exp().item())
+    assert [found["word"].lower() for found in after["words"]].count(word.lower()) == 1
     assert sum(found["score"] for found in after["words"]) <= 1
     assert [referent["text"] for referent in referents] == [f"Here is the {word}."] * 3
     assert all(0 <= r["box"]["xmin"] < r["box"]["xmax"] <= 96 and 0 < r["score"] <= 1 for r in referents)
@@ -78,6 +79,17 @@ def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, photo):
     assert model.state_dict().keys() == state.keys()
     with pytest.raises(ValueError, match="has not learned 'toma'; it has learned no word"):
         model.forget_word("toma")
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [('A "car".', True), ("CAR is here", True), ("A toy-car's side", True), ("Carrots", False), ("A sidecar", False)],
+)
+def test_a_word_is_located_only_where_it_stands_whole(pipe, rows, text, found):
+    model = copy.deepcopy(pipe.model)
+    with torch.inference_mode():
+        learn_word(model, pipe.processor, "car", [{"image": rows[0]["image"]}])
+    assert model.lexicon._mentions(pipe.processor(text=text).input_ids).any() == found
 
 
 def test_the_referent_is_what_the_examples_have_in_common():
@@ -165,10 +177,14 @@ def test_a_mistyped_caption_key_is_not_taken_for_no_caption(pipe, photo):
         learn_word(pipe.model, pipe.processor, "toma", [{"image": photo, "Caption": "A toma."}])
 
 
-def test_learned_words_are_never_spoiled_by_training(octobert, checkpoints, data, rows, tmp_path):
-    examples, taught = write_rows(tmp_path / "rows.jsonl", rows), tmp_path / "taught"
-    octobert("learn", "toma", "--examples", examples, "--model", checkpoints["compact"], "--output", taught)
+def test_learned_words_are_never_spoiled_by_training_nor_taken_for_unseen(
+    octobert, checkpoints, data, rows, tmp_path, caplog
+):
+    examples, taught = write_rows(tmp_path / "rows.jsonl", [{"image": rows[0]["image"]}]), tmp_path / "taught"
+    octobert("learn", "pizza", "--examples", examples, "--model", checkpoints["compact"], "--output", taught)
     output = "--output", tmp_path / "out"
+    octobert("evaluate", "--data", data, "--model", taught, "--output", tmp_path / "results")
+    assert "not unseen for OctoBERT (taught), which was trained on or taught them: pizza" in caplog.text
     assert "spoil" in octobert("pretrain", "--data", data, "--init_from", taught, *output)[2]
     assert (
         "spoil" in octobert("learn", "toma", "--examples", examples, "--model", taught, "--method", "paper", *output)[2]

@@ -106,6 +106,8 @@ FAULTS = [
     (ROW | {"phrases": ["A dog"]}, "should be an object with 'boxes'"),
     (phrase(text="a cat"), "'a cat' is not in the caption"),
     (phrase(text="dog"), "at [(2, 5), (35, 38)]"),
+    (phrase(text="a dog") | {"text": "A dog meets a dog."}, "at [(0, 5), (12, 17)]"),
+    (ROW | {"width": 40, "height": 80}, "a.png is 80 x 40;"),
     (phrase(start=40, end=99), "not inside the caption"),
     (phrase(start=0, end=4), "cuts a word"),
     (phrase(start=0, end=5, text="ball"), "holds 'A dog', not 'ball'"),

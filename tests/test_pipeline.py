@@ -5,6 +5,7 @@ import datasets
 import pytest
 import torch
 from PIL import Image
+from transformers import pipeline
 
 from modeling_octobert import GroundedFillMaskPipeline
 from modeling_octobert.answers import box_pixels
@@ -151,3 +152,8 @@ def test_recent_photos_are_remembered_by_content_up_to_a_bound(pipe):
         for grey in [*range(1, 17), 0]:
             ask(grey)
         assert len(calls) == 19
+
+
+def test_a_pipeline_in_half_precision_can_be_saved(checkpoints, tmp_path):
+    pipeline("grounded-fill-mask", model=str(checkpoints["compact"]), dtype=torch.bfloat16).save_pretrained(tmp_path)
+    assert (tmp_path / "tokenizer.json").exists()

@@ -35,7 +35,7 @@ def evaluate_system(
     manifest, folder, tests = read_manifest(data), Path(output), list(dict.fromkeys(tests))
     check_output(folder)
     plan = Plan(data, tests)
-    _warn_of_trained_words(system, manifest)
+    warn_of_trained_words(system, manifest)
     identity = {"format_version": FORMAT_VERSION, "data": manifest["fingerprint"], "tests": sorted(tests)}
     identity["system"] = {"name": system.name, **system.about}
     folder.mkdir(parents=True, exist_ok=True)
@@ -59,14 +59,19 @@ def evaluate_system(
     return report
 
 
-def _warn_of_trained_words(system: System, manifest: dict[str, Any]) -> None:
+def warn_of_trained_words(system: System, manifest: dict[str, Any]) -> None:
     """A word is unseen only for a model whose training held it out."""
-    training, trained = system.about.get("training"), set()
+    training = system.about.get("training")
+    trained = set(manifest["held_out"]) & {word.lower() for word in system.about.get("learned_words", [])}
     while training and training.get("data"):
         trained |= set(manifest["held_out"]) - set(training["data"]["held_out"])
         training = training.get("after")
     if trained:
-        logger.warning("%s was trained on data that did not hold out: %s", system.name, ", ".join(sorted(trained)))
+        logger.warning(
+            "These words are not unseen for %s, which was trained on or taught them: %s",
+            system.name,
+            ", ".join(sorted(trained)),
+        )
 
 
 def check_output(folder: Path) -> None:

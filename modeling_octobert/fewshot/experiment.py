@@ -35,10 +35,11 @@ class Experiment:
         self._sets: dict[tuple[Any, ...], ClozeSet] = {}
 
     @cached_property
-    def _contrast(self) -> Contrast | None:
+    def _contrast(self) -> Contrast:
         model = self.towers.model
-        background = model.lexicon.background
-        return Contrast(background.cases(), model.heads.vocabulary_layer(model.text_tower)) if background else None
+        if not model.lexicon.background:
+            raise ValueError("the model has no background of old words, which binding needs; see docs/learning.md")
+        return Contrast(model.lexicon.background.cases(), model.heads.vocabulary_layer(model.text_tower))
 
     def run(self, condition: Condition) -> dict[str, Any]:
         words = self.material.words
@@ -73,7 +74,7 @@ class Experiment:
         if condition.method == "paper":
             encode = self.towers.processor.encode
             pairs = [
-                RawPair(item.photo.file, encode(item.caption["text"]), item.caption["phrases"])
+                RawPair(item.photo.file, encode(item.caption["text"]), item.caption["phrases"], item.span)
                 for items in shots.values()
                 for item in items
             ]
@@ -83,9 +84,7 @@ class Experiment:
                 examples = [
                     Example(item.photo.file, item.size, None, [])
                     if condition.method == "photos"
-                    else Example(
-                        item.photo.file, item.size, item.caption["text"], [(item.case["start"], item.case["end"])]
-                    )
+                    else Example(item.photo.file, item.size, item.caption["text"], [item.span])
                     for item in items
                 ]
                 bind(self.towers, word, examples, self._contrast)

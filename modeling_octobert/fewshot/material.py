@@ -24,6 +24,10 @@ class Item(NamedTuple):
     caption: dict[str, Any]
     case: dict[str, Any]
 
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.case["start"], self.case["end"]
+
 
 def _items(data: str | os.PathLike[str], split: str, words: Sequence[str] | None = None) -> list[Item]:
     return [

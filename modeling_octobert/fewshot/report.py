@@ -37,7 +37,9 @@ def _series(runs: Runs) -> dict[str, dict[str, dict[int, list[dict[str, Any]]]]]
     series: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     untaught = {(run["model"]["name"], run["names"]): run for run in runs if not run["shots"]}
     for run in sorted(runs, key=lambda run: (run["model"]["name"], run["method"], run["classes"], run["shots"])):
-        if run["shots"]:
+        if len(untaught) == len(runs):
+            series[run["names"]][run["model"]["name"]][0] = [run]
+        elif run["shots"]:
             rate = f" at {run['learning_rate']:g}" if "learning_rate" in run else ""
             label = f"{run['model']['name']}, {_METHODS[run['method']]}{rate}, {run['classes']}-class"
             series[run["names"]][label][0] = [untaught[run["model"]["name"], run["names"]]]
@@ -79,8 +81,7 @@ def write_report(folder: Path, runs: Runs) -> str:
     )
     (folder / "table.md").write_text(text, encoding="utf-8")
     (folder / "runs.csv").write_text(_csv(runs), encoding="utf-8")
-    if series:
-        _draw(series, folder / "curves.png")
+    _draw(series, folder / "curves.png")
     return text
 
 

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from dataset_builder.prepared import read_manifest
 
 from ..evaluation.results import json_safe
+from ..evaluation.runs import warn_of_trained_words
 from ..evaluation.systems.loading import load_model
 from ..learning.fine_tuning import default_rate
 from ..loading import read_octobert_config
@@ -56,6 +57,7 @@ def run_experiment(
     model = {"name": name or system.name, "precision": system.towers.precision}
     model["digest"] = system.about.get("digest", source)
     _claim(folder, setting, model)
+    warn_of_trained_words(system, {"held_out": material.words})
     experiment = Experiment(system.towers, material, learning_rate)
     for condition in tqdm(wanted, desc="Few-shot runs", unit="run"):
         identity = {"setting": setting, "model": model, **condition._asdict()}

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..captions import Caption
+from ..captions import Caption, Span
 from ..processing import pad_rows
 from ..recipes import PARTS
 from ..records import IGNORED, PhotoFeatures
@@ -37,6 +37,7 @@ class RawPair(NamedTuple):
     photo: bytes | Image.Image
     caption: Caption
     phrases: Sequence[Mapping[str, Any]]  # their tokens are masked more often
+    word: Span
 
 
 def default_rate(recipe: str) -> float:
@@ -46,6 +47,15 @@ def default_rate(recipe: str) -> float:
 def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> PhotoFeatures:
     parts = zip(*photos, strict=True)
     return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))
+
+
+def _fixed_maskings(pair: RawPair, tokenizer: Any, seed: int) -> list[Masked]:
+    """Drawn until one of them hides the word, as some fresh masking would."""
+    rng, position = random.Random(f"{seed}/{pair.caption.text}"), pair.caption.positions(*pair.word)[0]
+    while True:
+        maskings = [paper_masking(pair.caption, pair.phrases, tokenizer, rng) for _ in range(FROZEN_TEXT_MASKINGS)]
+        if any(row.input_ids[position] == tokenizer.mask_token_id for row in maskings):
+            return maskings
 
 
 def fine_tune(
@@ -62,21 +72,21 @@ def fine_tune(
     optimizer = torch.optim.AdamW(groups, rate, weight_decay=settings.weight_decay, fused=True)
     photos = [towers.photo(pair.photo) for pair in pairs]
 
+    @cache
+    def kept(index: int) -> tuple[list[Masked], Tensor]:
+        maskings = _fixed_maskings(pairs[index], processor.tokenizer, seed)
+        ids = torch.tensor([row.input_ids for row in maskings], device=model.device)
+        return maskings, towers.text(ids, torch.ones_like(ids))
+
     def masking(index: int, turn: int) -> Masked:
         pair = pairs[index]
-        return paper_masking(
-            pair.caption, pair.phrases, processor.tokenizer, random.Random(f"{seed}/{turn}/{pair.caption.text}")
+        return (
+            kept(index)[0][turn] if frozen_text else paper_masking(pair.caption, pair.phrases, processor.tokenizer, rng)
         )
-
-    @cache
-    def kept_states(index: int) -> Tensor:
-        rows = [masking(index, turn).input_ids for turn in range(FROZEN_TEXT_MASKINGS)]
-        ids = torch.tensor(rows, device=model.device)
-        return towers.text(ids, torch.ones_like(ids))
 
     rng = random.Random(seed)
     order = chain.from_iterable(
-        [(index, epoch % FROZEN_TEXT_MASKINGS if frozen_text else epoch) for index in rng.sample(places, len(places))]
+        [(index, epoch % FROZEN_TEXT_MASKINGS) for index in rng.sample(places, len(places))]
         for places in [range(len(pairs))]
         for epoch in count()
     )
@@ -91,7 +101,7 @@ def fine_tune(
                 inputs["labels"] = pad_rows([row.labels for row in masked], IGNORED)
                 inputs["word_positions"] = inputs["labels"] != IGNORED
                 if frozen_text:
-                    inputs["text_states"] = pad_sequence([kept_states(i)[turn] for i, turn in batch], batch_first=True)
+                    inputs["text_states"] = pad_sequence([kept(i)[1][turn] for i, turn in batch], batch_first=True)
                 features = stack_photos([photos[index] for index, _ in batch], model.device)
                 inputs = {name: value.to(model.device) for name, value in inputs.items()}
                 model(**inputs, photo_features=features).loss.backward()

@@ -70,7 +70,8 @@ def teach(towers: Towers, word: str, examples: Sequence[Example], method: str) -
     training = towers.model.training
     try:
         towers.model.eval()
-        return bind(towers, word, examples) if method == "binding" else _fine_tune(towers, word, examples)
+        with torch.inference_mode(False):
+            return bind(towers, word, examples) if method == "binding" else _fine_tune(towers, word, examples)
     finally:
         towers.model.train(training)
 
@@ -82,7 +83,8 @@ def bind(
     """`contrast` may be kept from word to word."""
     model, processor = towers.model, towers.processor
     spellings = _spellings(processor, word)
-    tokens = own_tokens(spellings) if len(spellings[0]) == 1 else []  # a word that the vocabulary has
+    in_vocabulary = any(len(processor.tokenizer.tokenize(f" {form}")) == 1 for form in (word, word.lower()))
+    tokens = own_tokens(spellings) if in_vocabulary else []
     frames = _reading(towers, _FRAMES) if any(example.text is None for example in examples) else {}
     photos = [towers.photo(example.photo) for example in examples]
     outputs = [
@@ -95,8 +97,7 @@ def bind(
         contrast = Contrast(cases, model.heads.vocabulary_layer(model.text_tower))
     shots = [as_shots(output, index, examples[index].text is not None) for index, output in enumerate(outputs)]
     row, beliefs = fit_word(shots, contrast, tokens)
-    model.config.mask_token_id = processor.tokenizer.mask_token_id
-    model.lexicon.add(word, spellings, row)
+    model.lexicon.add(word, spellings, row, processor.tokenizer)
     return [
         {"text": example.text, **_referent(output["pred_boxes"][0].cpu(), belief.cpu(), example.size)}
         for example, output, belief in zip(examples, outputs, beliefs, strict=True)
@@ -111,9 +112,9 @@ def _referent(boxes_cxcywh: Tensor, belief: Tensor, size: tuple[int, int]) -> di
 
 
 def _spellings(processor: OctoBertProcessor, word: str) -> list[list[int]]:
-    """Its tokens inside a caption, in the usual letter cases, and at a caption's start."""
-    capital = word[:1].upper() + word[1:]
-    forms = [f" {form}" for form in (word, word.lower(), capital, word.title(), word.upper())] + [capital]
+    """Its tokens in the usual letter cases, with and without a space before it."""
+    cases = word, word.lower(), word[:1].upper() + word[1:], word.title(), word.upper()
+    forms = [space + case.replace("\u2019", mark) for space in (" ", "") for case in cases for mark in "'\u2019"]
     spelled = processor.tokenizer(forms, add_special_tokens=False, split_special_tokens=True).input_ids
     return [list(ids) for ids in dict.fromkeys(map(tuple, spelled))]
 
@@ -166,8 +167,8 @@ def _fine_tune(towers: Towers, word: str, examples: Sequence[Example]) -> list[d
         for index, e in enumerate(examples)
     ]
     pairs = [
-        RawPair(e.photo, question.caption, [{"start": s, "end": end, "boxes": True} for s, end in question.phrases])
-        for e, question in zip(examples, questions, strict=True)
+        RawPair(e.photo, q.caption, [{"start": s, "end": end, "boxes": True} for s, end in q.phrases], q.phrases[0])
+        for e, q in zip(examples, questions, strict=True)
     ]
     fine_tune(towers, pairs, STEPS_PER_WORD)
     referents = []

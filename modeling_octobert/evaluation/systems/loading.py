@@ -82,6 +82,8 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None) 
         system.name = training["name"]
     elif source != DEFAULT_CHECKPOINT:
         system.name = _NAMES.get(source, Path(source).resolve().name)
+    if words := getattr(config, "learned_words", None):
+        system.name, system.about = f"{system.name} (taught)", {**system.about, "learned_words": words}
     return system
 
 
