@@ -17,12 +17,13 @@ from modeling_octobert.training.budget import read_budget
 from modeling_octobert.training.cached_towers import DEFAULT_CACHE
 
 CLOZE = ["seen_test", "unseen_test"]
+EXTRA = ["seen_shuffled", "unseen_shuffled", "wide_test"]
 OWL_VIT = "google/owlvit-base-patch32"
 
 
 def systems(runs: Path) -> dict[str, list[str | Path]]:
     return {
-        "octobert": ["--model", DEFAULT_CHECKPOINT, "--splits", *CLOZE, "phrases", "seen_shuffled", "unseen_shuffled"],
+        "octobert": ["--model", DEFAULT_CHECKPOINT, "--splits", *CLOZE, "phrases", *EXTRA],
         "without-grounding": ["--model", runs / "without-grounding-ft", "--splits", *CLOZE, "phrases"],
         "visualbert": ["--model", runs / "visualbert", "--splits", *CLOZE, "phrases"],
         "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT, "--splits", *CLOZE, "phrases"],

@@ -20,7 +20,7 @@ _RECIPE_SIZES = {
         "encoder_layers": 2,
         "object_decoder_layers": 1,
         "text_decoder_layers": 1,
-        "num_queries": 40,
+        "num_queries": 32,
     },
     "paper": {
         "hidden_size": 512,
@@ -81,7 +81,7 @@ class OctoBertConfig(PreTrainedConfig):
     # `compact` only.
     feature_dropout: float | int = 0.15  # on the towers' outputs
     word_head_size: int = 512
-    num_nouns: int = 300  # that rank the regions
+    num_nouns: int = 300  # whose best score is a cue for ranking the regions
     num_concepts: int = 1024  # words whose OWL-ViT embedding is a hint for their alignment
     box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
     box_relative_threshold: float | int = 0.8  # and from this share of the best score

@@ -8,7 +8,7 @@ from torch.nn import functional
 from transformers import OwlViTVisionModel
 from transformers.models.owlvit.modeling_owlvit import OwlViTBoxPredictionHead, OwlViTClassPredictionHead
 
-from .boxes import suppression_order
+from .boxes import BOX_FEATURES, box_features, suppression_order
 from .configuration import OctoBertConfig
 from .records import PhotoFeatures
 
@@ -21,13 +21,15 @@ def region_sizes(config: OctoBertConfig) -> list[int]:
 
 
 class OwlTower(nn.Module):
-    """Each patch proposes a box. The regions are the whole photo and the boxes that look most like a common noun."""
+    """Each patch proposes a box. The regions are the whole photo and the boxes likeliest to be spoken of."""
 
     def __init__(self, octobert: OctoBertConfig) -> None:
         super().__init__()
         config = octobert.vision_config
         self.num_regions = octobert.num_queries
-        self.nouns = nn.Buffer(torch.zeros(octobert.num_nouns, config.text_config.hidden_size))  # set by training
+        # Training sets these two.
+        self.nouns = nn.Buffer(torch.zeros(octobert.num_nouns, config.text_config.hidden_size))
+        self.ranker = nn.Buffer(torch.zeros(config.vision_config.hidden_size + 2 + BOX_FEATURES))
         self.owlvit = OwlViTVisionModel(config.vision_config)
         self.layer_norm = nn.LayerNorm(config.vision_config.hidden_size, eps=config.vision_config.layer_norm_eps)
         self.class_head = OwlViTClassPredictionHead(config)
@@ -44,18 +46,23 @@ class OwlTower(nn.Module):
         photo, patches = states[:, :1], states[:, 1:]
         return torch.cat([photo, self.layer_norm(patches * photo)], dim=1)
 
-    def regions(self, states: Tensor) -> PhotoFeatures:
-        photo, patches = states[:, :1], states[:, 1:]
-        if patches.shape[1] < self.num_regions:
-            raise ValueError(f"the photo yields {patches.shape[1]} patches, too few for {self.num_regions} regions")
+    def proposals(self, patches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each patch: its state as a region, its box, and what the ranker reads."""
         classes = functional.normalize(self.class_head.dense0(patches), dim=-1)
         shift = self.class_head.logit_shift(patches)
         scale = functional.elu(self.class_head.logit_scale(patches)) + 1
         best = ((classes @ self.nouns.T).amax(dim=-1, keepdim=True) + shift) * scale
         boxes = self._boxes_cxcywh(patches)
-        picks, _ = suppression_order(boxes, best[..., 0], REGION_MAX_IOU, self.num_regions)
+        cues = torch.cat([patches, best, best.sigmoid(), box_features(boxes).to(patches.dtype)], dim=-1)
+        return torch.cat([patches, classes, shift, scale, best], dim=-1), boxes, cues
 
-        regions = torch.cat([patches, classes, shift, scale, best], dim=-1).take_along_dim(picks[..., None], dim=1)
+    def regions(self, states: Tensor) -> PhotoFeatures:
+        photo, patches = states[:, :1], states[:, 1:]
+        if patches.shape[1] < self.num_regions:
+            raise ValueError(f"the photo yields {patches.shape[1]} patches, too few for {self.num_regions} regions")
+        regions, boxes, cues = self.proposals(patches)
+        picks, _ = suppression_order(boxes, cues @ self.ranker, REGION_MAX_IOU, self.num_regions)
+        regions = regions.take_along_dim(picks[..., None], dim=1)
         # The whole photo has a state of its own, and borrows the rest from the mean region.
         whole = torch.cat([photo, regions[..., photo.shape[-1] :].mean(dim=1, keepdim=True)], dim=-1)
         frame = boxes.new_tensor([0.5, 0.5, 1, 1]).expand(len(boxes), 1, 4)

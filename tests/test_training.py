@@ -19,6 +19,7 @@ from modeling_octobert.training.augmentation import augment
 from modeling_octobert.training.cached_towers import CachedTowers
 from modeling_octobert.training.examples import Pairs, PaperExamples
 from modeling_octobert.training.masking import dealt_views, paper_masking
+from modeling_octobert.training.ranker import logistic_weights
 from modeling_octobert.training.recipes import RECIPES, paper_optimizer
 from modeling_octobert.training.schedule import Schedule
 
@@ -213,10 +214,12 @@ def test_the_cache_matches_the_towers_and_cannot_go_stale(checkpoints, flickr, t
     assert check() == check() == {"patches": 1, "regions": 1, "text": 1}
     model.vision_tower.nouns.neg_()
     assert check() == {"patches": 1, "regions": 2, "text": 1}
+    model.vision_tower.ranker.neg_()
+    assert check() == {"patches": 1, "regions": 3, "text": 1}
     model.vision_tower.layer_norm.bias += 1
     model.text_tower.roberta.embeddings.LayerNorm.bias += 1
-    assert check() == {"patches": 2, "regions": 3, "text": 2}
-    assert check(OctoBertProcessor(processor.tokenizer, image_size=96)) == {"patches": 3, "regions": 4, "text": 2}
+    assert check() == {"patches": 2, "regions": 4, "text": 2}
+    assert check(OctoBertProcessor(processor.tokenizer, image_size=96)) == {"patches": 3, "regions": 5, "text": 2}
 
 
 def test_no_held_out_word_enters_the_concept_table(checkpoints):
@@ -293,3 +296,12 @@ def test_bfloat16_trains_alike_from_a_cache_of_its_own(octobert, pretrain_flags,
     exact, fast = (history(tmp_path / bf16)[0]["loss"] for bf16 in ("false", "true"))
     assert 0 < abs(exact - fast) < 0.05 * exact
     assert len(list((tmp_path / "cache").glob("text-*"))) == 2
+
+
+def test_the_ranker_puts_spoken_of_boxes_first():
+    torch.manual_seed(0)
+    cues = torch.randn(2000, 3) * torch.tensor([100, 1, 0.01])
+    weights = logistic_weights(cues.clone(), (cues[:, 0] / 100 - cues[:, 2] / 0.01 > 1).float())
+    scaled = weights * torch.tensor([100, 1, 0.01])
+    assert (scaled / scaled[0]).tolist() == pytest.approx([1, 0, -1], abs=0.1)
+    assert scaled[0] > 0

@@ -7,6 +7,7 @@ input. Patch states are kept apart from regions, so other held-out words or more
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -61,25 +62,33 @@ class CachedTowers(Towers):
     ) -> None:
         super().__init__(model, processor, precision)
         config, vision = model.config, model.vision_tower.state_dict()
-        nouns = vision.pop("nouns")
+        del vision["nouns"], vision["ranker"]
         # What the processor makes of a test card stands for all its settings.
         card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
         vision["card"] = processor.normalize(processor.resize(card))
         patches = _digest(vision, _settings(config.vision_config.vision_config), self.precision)
-        regions = _digest({"nouns": nouns}, patches, config.num_queries, REGION_MAX_IOU)
         text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), self.precision)
         self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
-        self.regions = TensorStore(folder / f"regions-{regions}.sqlite")
         self.captions = TensorStore(folder / f"text-{text}.sqlite")
+
+    @cached_property
+    def regions(self) -> TensorStore:
+        """Named at its first use, since the ranker is fitted on cached patches."""
+        tables = dict(self.model.vision_tower.named_buffers(recurse=False))
+        name = _digest(tables, self.patches.file.name, self.model.config.num_queries, REGION_MAX_IOU)
+        return TensorStore(self.patches.file.with_name(f"regions-{name}.sqlite"))
+
+    @torch.no_grad()
+    def add_patches(self, photo_files: Iterable[bytes | Image.Image]) -> None:
+        if new := {key: file for file in photo_files if (key := photo_key(file)) not in self.patches}:
+            states = self.vision_tower.patches(torch.stack([self.pixels(file) for file in new.values()]))
+            self.patches.update({key: {"states": row.half()} for key, row in zip(new, states, strict=True)})
 
     @torch.no_grad()
     def add_photos(self, photo_files: Iterable[bytes | Image.Image]) -> None:
         tower = self.model.vision_tower
-        missing = {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}
-        if new := [key for key in missing if key not in self.patches]:
-            states = self.vision_tower.patches(torch.stack([self.pixels(missing[key]) for key in new]))
-            self.patches.update({key: {"states": row.half()} for key, row in zip(new, states, strict=True)})
-        if missing:
+        if missing := {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}:
+            self.add_patches(missing.values())
             found = tower.regions(torch.stack([self.patches[key]["states"] for key in missing]).to(tower.nouns))
             rows = zip(missing, found.states.half(), found.geometry, strict=True)
             self.regions.update({key: {"states": states, "boxes": boxes} for key, states, boxes in rows})

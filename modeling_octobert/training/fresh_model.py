@@ -60,6 +60,7 @@ def fresh_model(
     processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size)
     model = OctoBertForGroundedMaskedLM(config)
     towers = TOWERS[1:] if settings.random_text_encoder else TOWERS
-    keys = [key for key in model.state_dict() if key.startswith(towers) and key != "vision_tower.nouns"]
+    ours = {f"vision_tower.{name}" for name, _ in model.vision_tower.named_buffers(recurse=False)}
+    keys = [key for key in model.state_dict() if key.startswith(towers) and key not in ours]
     model.load_state_dict(stock_weights(config, keys), strict=False)
     return model, processor

@@ -19,6 +19,7 @@ from .cached_towers import CachedTowers
 from .concepts import set_concepts
 from .examples import CompactExamples, Pairs, PaperExamples
 from .learner import trainers_optimizer
+from .ranker import fit_ranker
 from .schedule import Schedule
 
 ROBERTA = ("FacebookAI/roberta-base", "e2da8e2f811d1448a5b465c236feacd80ffbac7b")
@@ -42,16 +43,16 @@ class Options(NamedTuple):
     fresh: bool  # not started from a checkpoint
 
 
-def cache_photos(towers: CachedTowers, pairs: Pairs) -> list[bytes]:
-    """Returns each photo's key. Each process of a machine takes its share."""
+def cache_photos(add: Callable[[list[bytes]], None], pairs: Pairs, title: str = "Caching photos") -> list[bytes]:
+    """Returns each photo's key. Each process of a machine adds its share."""
     rank, ranks = _share()
     keys: list[bytes] = []
-    with tqdm(total=len(pairs.images), desc="Caching photos", unit="photo", disable=rank > 0) as progress:
+    with tqdm(total=len(pairs.images), desc=title, unit="photo", disable=rank > 0) as progress:
         for index, batch in enumerate(pairs.images.iter(_PHOTO_BATCH)):
             files = [image["bytes"] for image in batch["image"]]
             keys += map(photo_key, files)
             if index % ranks == rank:
-                towers.add_photos(files)
+                add(files)
             progress.update(len(files))
     PartialState().wait_for_everyone()
     return keys
@@ -62,11 +63,13 @@ def _share() -> tuple[int, int]:
 
 
 def _compact_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples, Towers]:
-    """Fill the cache and, for a fresh model, its tables of words and the scales of its inputs."""
+    """Fill the cache and, for a fresh model, its tables of words, its ranker and the scales of its inputs."""
+    towers = CachedTowers(model, pairs.processor, options.cache, options.precision)
     if options.fresh:
         set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
-    towers = CachedTowers(model, pairs.processor, options.cache, options.precision)
-    examples = CompactExamples(pairs, cache_photos(towers, pairs), towers.regions, towers.captions)
+        fit_ranker(model.vision_tower, towers.patches, cache_photos(towers.add_patches, pairs), pairs.annotations)
+    keys = cache_photos(towers.add_photos, pairs, "Caching regions")
+    examples = CompactExamples(pairs, keys, towers.regions, towers.captions)
     with tqdm(total=len(pairs), desc="Caching captions", unit="caption", disable=_share()[0] > 0) as progress:
         remaining = iter(pairs)
         while window := list(islice(remaining, _CAPTION_WINDOW)):
