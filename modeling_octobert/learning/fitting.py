@@ -24,7 +24,8 @@ _KNOWN_FROM_QUANTILE = 0.75
 _FRAME_TRUST = 0.5  # a made-up caption says little about which object is meant
 _EMBEDDING_SAMPLE = 3000
 _FOLDS = 8
-_ITERATIONS = 15
+_ITERATIONS = 25
+_BIAS_STEP = 16  # it has much further to go than any coordinate
 
 
 class Shots(NamedTuple):
@@ -110,17 +111,17 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
     counted = functional.normalize((~left_out & others[:, None]).float(), p=1, dim=0)
     coordinates = scale.new_zeros(len(scale), _FOLDS, requires_grad=True)
     start = math.log(_BASE_RATE) - float(old_prior.exp().mean().log())
-    bias = scale.new_full((_FOLDS,), start, requires_grad=True)
+    bias = scale.new_full((_FOLDS,), start / _BIAS_STEP, requires_grad=True)
     optimizer = torch.optim.LBFGS([coordinates, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
     def old_odds() -> Tensor:
-        return contrast.inputs @ (scale * coordinates) + old_prior[:, None] + bias
+        return contrast.inputs @ (scale * coordinates) + old_prior[:, None] + _BIAS_STEP * bias
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         state, look = contrast.weights(scale * coordinates)
         odds = (shots.attention[..., None] + shots.appearances @ look).logsumexp(dim=1) + shots.states @ state
-        odds = odds - contrast.mean @ torch.cat([state, look]) + prior[:, None] + bias
+        odds = odds - contrast.mean @ torch.cat([state, look]) + prior[:, None] + _BIAS_STEP * bias
         value = shares.mean(dim=0) @ functional.softplus(-odds).sum(dim=1) + coordinates.square().sum()
         (value := value + (counted * functional.softplus(old_odds())).sum() / _BASE_RATE).backward()
         return value
@@ -128,7 +129,8 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
     optimizer.step(loss)
     with torch.no_grad():
         state, look = contrast.weights((scale * coordinates).mean(dim=1))
-        offset = bias.mean() - contrast.mean @ torch.cat([state, look]) + _shift_to_share(old_odds()[left_out][others])
+        offset = _BIAS_STEP * bias.mean() - contrast.mean @ torch.cat([state, look])
+        offset += _shift_to_share(old_odds()[left_out][others])
         beliefs = shares @ (shots.attention + shots.appearances @ look).softmax(dim=1)
         return torch.cat([state, look, state.new_tensor([own]), offset[None]]), beliefs
 

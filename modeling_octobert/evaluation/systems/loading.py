@@ -46,7 +46,11 @@ def load_towers(source: str, precision: str, cache: Path | None) -> Towers:
 
 
 def load_control(name: str, source: str, precision: str = "auto", cache: Path | None = None) -> System:
-    return WholePhoto() if name == "whole-photo" else TopRegion(load_towers(source, precision, cache))
+    if name == "whole-photo":
+        return WholePhoto()
+    system = TopRegion(load_towers(source, precision, cache))
+    system.about = {**system.about, "digest": folder_digest(source) if Path(source).is_dir() else source}
+    return system
 
 
 def load_model(source: str, precision: str = "auto", cache: Path | None = None) -> System:
