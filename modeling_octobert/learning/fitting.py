@@ -15,7 +15,7 @@ from torch.nn import functional
 from ..lexicon import Cases
 from ..records import OctoBertOutput
 
-SHARE = 0.003  # of the probability at old words' masks, which is what a new word may take
+SHARE = 0.0024  # of the probability at old words' masks, which is what a new word may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
 _STATE_PENALTY, _KNOWN_STATE_PENALTY, _LOOK_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
