@@ -74,7 +74,7 @@ def _quieten_libraries() -> None:
 def add_precision_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
-        choices=["auto", "float32", "bfloat16", "float16"],
+        choices=["auto", "float32", "bfloat16", "float16", "int8"],
         default="auto",
         help="of the towers; float32 is exact (default: the fastest on this device)",
     )

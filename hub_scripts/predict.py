@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -71,17 +71,28 @@ def _run_file(args: argparse.Namespace) -> int:
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
     pipeline, failed = _pipeline(args), False
-    for number, line in chain([first], lines):
-        try:
-            result = pipeline(read_row(line, args.input.parent))
-        except (ValueError, OSError) as error:
-            result, failed = {"error": f"{args.input}, line {number}: {one_line(error)}"}, True
-            print(f"octobert predict: error: {result['error']}", file=sys.stderr)
-        if args.json:
-            print(json.dumps(result), flush=True)
-        elif "error" not in result:
-            print(f"line {number}\n{_readable(result)}", flush=True)
+    lines = chain([first], lines)
+    while batch := list(islice(lines, pipeline._rows_at_once())):
+        for (number, _), result in zip(batch, _results(pipeline, args.input, batch), strict=True):
+            if "error" in result:
+                failed = True
+                print(f"octobert predict: error: {result['error']}", file=sys.stderr)
+            if args.json:
+                print(json.dumps(result), flush=True)
+            elif "error" not in result:
+                print(f"line {number}\n{_readable(result)}", flush=True)
     return int(failed)
+
+
+def _results(pipeline: Any, file: Path, lines: list[tuple[int, Any]]) -> list[dict[str, Any]]:
+    """A faulty line gives an error, and spoils no other."""
+    try:
+        rows = [read_row(line, file.parent) for _, line in lines]
+        return pipeline(rows) if len(rows) > 1 else [pipeline(rows[0])]
+    except (ValueError, OSError) as error:
+        if len(lines) == 1:
+            return [{"error": f"{file}, line {lines[0][0]}: {one_line(error)}"}]
+    return [result for line in lines for result in _results(pipeline, file, [line])]
 
 
 def _readable(result: dict[str, Any]) -> str:

@@ -64,6 +64,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         *,
         photo_features: PhotoFeatures | None = None,
         text_states: Tensor | None = None,
+        encoder: nn.Module | None = None,
         word_positions: Tensor | None = None,
         word_sample: tuple[Tensor, Tensor] | None = None,
         target_counts: Tensor | None = None,
@@ -77,6 +78,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             target_boxes: (batch, boxes, 4) as cx, cy, w, h in 0..1.
             target_tokens: (batch, boxes, tokens): true where the token names the box. A padded box has none.
             photo_features, text_states: kept outputs of `encode_photos` and `encode_text`, to skip that tower.
+            encoder: runs in the place of the model's own, such as a twin of it in 16 bits.
             word_positions: (batch, tokens): compute logits only where this is true.
             word_sample: ascending token ids that hold every label, and the log of how many tokens each stands
                 for. Logits and the word loss then cover these alone: a sampled softmax, for training.
@@ -98,7 +100,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         features = Features(photo_features, input_ids, text_states, text_mask)
 
         embedded = self.embeddings(features, self.text_tower)
-        memory = self.encoder(embedded)
+        memory = (encoder or self.encoder)(embedded)
         visual, text = memory.split([photo_features.states.shape[1], input_ids.shape[1]], dim=1)
         objects = self.object_decoder(self.embeddings.queries(embedded, visual), memory, embedded.positions)
         text = self.text_decoder(text, embedded.text_bias, objects)

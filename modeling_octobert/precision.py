@@ -1,4 +1,4 @@
-"""Runs the large pre-trained networks in 16 bits where the processor is faster that way."""
+"""Runs the large pre-trained networks in 16 or 8 bits where the processor is faster that way."""
 
 import copy
 from collections.abc import Sequence
@@ -9,37 +9,71 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+from .fast_layers import Int8Linear, PackedLinear, fold
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def choose_precision(precision: str, device: torch.device) -> str:
-    """What "auto" means on this device. Emulated bfloat16 would be slower than float32."""
+def _has_onednn(device: torch.device) -> bool:
+    return (
+        device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
+    )
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    has = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+
+
+def choose_precision(precision: str, device: torch.device, int8: bool = False) -> str:
+    """What "auto" means on this device. Emulated bfloat16 would be slower than float32.
+
+    `int8` says that its cost in accuracy is known for the model at hand, so that "auto" may take it.
+    """
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+    if precision == "int8" and not _has_onednn(device):
+        raise ValueError(f"precision int8 needs an x86 CPU with AVX2, which this {device.type} device is not")
     if precision != "auto":
         return precision
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    has = torch.cpu.get_capabilities()
-    return "bfloat16" if device.type == "cpu" and (has.get("avx512_bf16") or has.get("amx_bf16")) else "float32"
+    return "bfloat16" if _has_bfloat16(device) else "int8" if int8 and _has_onednn(device) else "float32"
 
 
-def lowered(module: Module, precision: str, networks: Sequence[str] = ()) -> Module:
-    """A twin whose pre-trained networks multiply in `precision`. Heads, norms and residuals stay as they are.
+def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain: bool = True) -> Module:
+    """A twin for inference whose pre-trained networks multiply in `precision`. Heads and residuals stay as they are.
 
-    `networks` defaults to the children that are transformers models, or else the module itself.
+    `networks` defaults to the children that are transformers models, or else the module itself. A module that has the
+    precision already is returned as it is; in float32 it gets the faster layers too, unless `plain`.
     """
-    dtype = getattr(torch, precision)
-    if next(module.parameters()).dtype == dtype:
+    first = next(module.parameters())
+    if precision == str(first.dtype).removeprefix("torch.") and (plain or precision != "float32"):
         return module
     names = networks or [name for name, child in module.named_children() if isinstance(child, PreTrainedModel)] or [""]
     weights = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}  # shared, not copied
-    for layer in chain.from_iterable(module.get_submodule(name).modules() for name in names):
-        if isinstance(layer, nn.Linear | nn.Conv2d):  # cast once, not at each call
-            weights |= {id(p): nn.Parameter(p.detach().to(dtype), requires_grad=False) for p in layer.parameters()}
-    twin = copy.deepcopy(module, weights)
+    twin = copy.deepcopy(module, weights).eval()
+    dtype = getattr(torch, precision)
     for network in map(twin.get_submodule, names):
-        network.forward = torch.autocast(next(network.parameters()).device.type, dtype)(network.forward)
+        _lower(network, dtype, first.device)
+        if dtype.itemsize == 2:
+            network.forward = torch.autocast(first.device.type, dtype)(network.forward)
     return twin
+
+
+def _lower(block: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+    """Block by block, so that few float32 copies exist at a time."""
+    fold(block)
+    packs = _has_onednn(device) and (
+        dtype in (torch.float32, torch.int8) or (dtype == torch.bfloat16 and _has_bfloat16(device))
+    )
+    for name, layer in block.named_children():
+        if packs and isinstance(layer, nn.Linear) and name != "in_proj":  # `Attention` slices that one's weights
+            setattr(block, name, Int8Linear(layer) if dtype == torch.int8 else PackedLinear(layer, dtype))
+        elif dtype.itemsize == 2 and isinstance(layer, nn.Linear | nn.Conv2d):  # cast once, not at each call
+            for key, value in list(layer.named_parameters()):
+                setattr(layer, key, nn.Parameter(value.detach().to(dtype), requires_grad=False))
+        else:
+            _lower(layer, dtype, device)

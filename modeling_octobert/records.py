@@ -1,9 +1,12 @@
 """What the model's stages hand to each other. B is the batch, T tokens, V visual tokens, Q objects, L layers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers.utils import ModelOutput
 
 IGNORED = -100  # the label of a token that is not predicted
@@ -15,6 +18,11 @@ class PhotoFeatures(NamedTuple):
     states: Tensor  # (B, V, width)
     geometry: Tensor  # (B, V, 4) boxes as cx, cy, w, h for regions; (B, V, 2) y and x in 0..1 for grid cells
     mask: Tensor  # (B, V), true where real
+
+
+def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> PhotoFeatures:
+    parts = zip(*photos, strict=True)
+    return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))
 
 
 class Features(NamedTuple):

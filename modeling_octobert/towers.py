@@ -1,7 +1,8 @@
 """Runs a model's towers for inference, and remembers the recent photos."""
 
 import hashlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,38 +22,59 @@ def photo_key(photo: bytes | Image.Image) -> bytes:
 
 
 class Towers:
-    """Below float32 the towers are copied at their first use, so later changes to their weights are not seen."""
+    """Unless "float32" is asked for, the towers are copied at first use, and later changes are not seen."""
 
     def __init__(self, model: Any, processor: OctoBertProcessor, precision: str = "float32", recent: int = 0) -> None:
         self.model = model
         self.processor = processor
-        self.precision = choose_precision(precision, model.device)
+        self.precision = choose_precision(precision, model.device, int8=model.config.recipe == "compact")
         if model.dtype != torch.float32:  # the user has chosen already
             self.precision = str(model.dtype).removeprefix("torch.")
+        self._plain = precision == "float32"
         self._capacity = recent
         self._recent: OrderedDict[bytes, PhotoFeatures] = OrderedDict()
 
     @cached_property
     def vision_tower(self) -> Any:
-        return lowered(self.model.vision_tower, self.precision)
+        return lowered(self.model.vision_tower, self.precision, plain=self._plain)
 
     @cached_property
     def text_tower(self) -> Any:
-        return lowered(self.model.text_tower.base_model, self.precision)
+        return lowered(self.model.text_tower.base_model, self.precision, plain=self._plain)
+
+    @cached_property
+    def encoder(self) -> Any:
+        """In `paper` it reads some 900 cells for each caption, and so costs as much as a tower."""
+        if self.model.config.recipe != "paper":
+            return self.model.encoder
+        return lowered(self.model.encoder, self.precision, plain=self._plain)
 
     def pixels(self, photo: bytes | Image.Image) -> Tensor:
         return self.processor.normalize(self.processor.resize(load_photo(photo))).to(self.model.device)
 
-    @torch.no_grad()
     def photo(self, photo: bytes | Image.Image) -> PhotoFeatures:
-        key = photo_key(photo)
-        if (features := self._recent.pop(key, None)) is None:
-            features = self.vision_tower(self.pixels(photo)[None])
-            features = features._replace(states=features.states.to(self.model.dtype))
-        self._recent[key] = features
-        if len(self._recent) > self._capacity:
+        return self.photos([photo])[0]
+
+    @torch.no_grad()
+    def photos(self, photos: Sequence[bytes | Image.Image]) -> list[PhotoFeatures]:
+        """The new ones go through the tower together, as far as they have one size."""
+        keys = [photo_key(photo) for photo in photos]
+        by_size: dict[torch.Size, dict[bytes, Tensor]] = defaultdict(dict)
+        for key, photo in zip(keys, photos, strict=True):
+            if key not in self._recent:
+                pixels = self.pixels(photo)
+                by_size[pixels.shape][key] = pixels
+        for new in by_size.values():
+            batch = self.vision_tower(torch.stack(list(new.values())))
+            batch = batch._replace(states=batch.states.to(self.model.dtype))
+            for row, key in enumerate(new):
+                self._recent[key] = PhotoFeatures(*(part[row : row + 1] for part in batch))
+        found = [self._recent[key] for key in keys]
+        for key in keys:
+            self._recent.move_to_end(key)
+        while len(self._recent) > self._capacity:
             self._recent.popitem(last=False)
-        return features
+        return found
 
     @torch.no_grad()
     def text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from test_training import history, weights
-from transformers import AutoModel, AutoProcessor
+from transformers import AutoModel, AutoProcessor, pipeline
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -36,3 +36,13 @@ def test_mixed_precision_training_and_predicting(pretrain_flags, octobert, recip
     assert all(value.isfinite().all() for value in weights(tmp_path).values())
     _, out, _ = octobert("predict", flickr / "images/100.jpg", "A <mask>.", "--model", tmp_path, "--json")
     assert json.loads(out)["masks"][0]["words"]
+
+
+def test_a_batch_in_half_precision_agrees_with_the_cpu(pipes, checkpoint, recipe, photo):
+    rows = [
+        {"image": photo.rotate(90 * turn, expand=True), "text": "A <mask>.", "targets": ["dog"]} for turn in range(4)
+    ]
+    on_gpu = pipeline("grounded-fill-mask", model=str(checkpoint))
+    assert on_gpu.device.type == "cuda" and on_gpu.towers.precision in ("bfloat16", "float16")
+    found, exact = ([r["masks"][0]["target"]["log_ppl"] for r in pipe(rows)] for pipe in (on_gpu, pipes[recipe]))
+    assert found == pytest.approx(exact, abs=0.1)

@@ -12,9 +12,8 @@ from grounded_perplexity.scores import score_boxes
 from ..answers import box_pixels
 from ..captions import word_ids
 from ..evaluation.cloze import as_cloze
-from ..learning.fine_tuning import stack_photos
 from ..questions import Question, ask
-from ..records import OctoBertOutput
+from ..records import OctoBertOutput, stack_photos
 from ..towers import Towers
 from ..words import with_own_tokens
 from .material import Item

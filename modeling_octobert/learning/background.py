@@ -1,7 +1,7 @@
 """Gathers the cases of old words that a checkpoint carries, so that learning a word needs no training set."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -30,10 +30,11 @@ def joined(parts: Iterable[Cases]) -> Cases:
 
 
 @torch.no_grad()
-def set_background(model: Any, examples: Any, batch_size: int, most_examples: int = SIZE) -> None:
+def set_background(model: Any, examples: Any, batch_size: int, among: Sequence[int] = ()) -> None:
     """From training examples. A larger background that the model has already is kept: a few photos make a poor one."""
     rng, generator = random.Random(0), torch.Generator().manual_seed(0)
-    order = iter(rng.sample(range(len(examples.lengths)), min(len(examples.lengths), most_examples)))
+    among = among or range(len(examples.lengths))
+    order = iter(rng.sample(among, len(among)))
     parts: list[Cases] = []
     count = 0
     model.eval()

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..captions import Caption, Span
 from ..processing import pad_rows
 from ..recipes import PARTS
-from ..records import IGNORED, PhotoFeatures
+from ..records import IGNORED, stack_photos
 from ..towers import Towers
 from ..training.masking import Masked, paper_masking
 
@@ -42,11 +42,6 @@ class RawPair(NamedTuple):
 
 def default_rate(recipe: str) -> float:
     return _SETTINGS[recipe].learning_rate
-
-
-def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> PhotoFeatures:
-    parts = zip(*photos, strict=True)
-    return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))
 
 
 def _fixed_maskings(pair: RawPair, tokenizer: Any, seed: int) -> list[Masked]:

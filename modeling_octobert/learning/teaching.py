@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..answers import answer, box_pixels
+from ..answers import Asked, answer, box_pixels
 from ..boxes import ANSWER_MAX_IOU, iou
 from ..captions import Span
 from ..lexicon import Cases, own_tokens
@@ -173,13 +173,7 @@ def _fine_tune(towers: Towers, word: str, examples: Sequence[Example]) -> list[d
     fine_tune(towers, pairs, STEPS_PER_WORD)
     referents = []
     for example, question in zip(examples, questions, strict=True):
-        (result,) = answer(
-            towers.model,
-            towers.processor,
-            towers.photo(example.photo),
-            example.size,
-            [question],
-            choose=towers.model.heads.rank,
-        )
+        asked = Asked(question, towers.photo(example.photo), example.size)
+        (result,) = answer(towers.model, towers.processor, [asked], choose=towers.model.heads.rank)
         referents.append({"text": example.text, **result["phrases"][0]["boxes"][0]})
     return referents

@@ -36,7 +36,7 @@ _SHARED = {
     "save_steps": 200,
 }
 _DEFAULTS = {
-    "roberta": Defaults(32, 32, _SHARED | {"max_steps": 680, "learning_rate": 2e-5}),
+    "roberta": Defaults(32, 32, _SHARED | {"max_steps": 850, "learning_rate": 2e-5}),
     "visualbert": Defaults(16, 16, _SHARED | {"max_steps": 700, "learning_rate": 1e-4}),
 }
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # no example comes twice

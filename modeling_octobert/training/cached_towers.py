@@ -28,7 +28,7 @@ from .store import TensorStore
 
 DEFAULT_CACHE = Path(HF_HOME, "octobert")
 
-_VERSION = 1  # raise it when the same weights and input would give another entry
+_VERSION = 2  # raise it when the same weights and input would give another entry
 _BATCH_TOKENS = 2048
 _NOT_SETTINGS = ("_name_or_path", "transformers_version", "architectures", "dtype")
 

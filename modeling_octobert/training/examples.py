@@ -142,10 +142,10 @@ class RegionExamples(TextExamples):
         photos = read_photos(self.regions, [self.photo_keys[example.pair.photo] for example in examples])
         return super().collate(examples) | {"photo_features": photos}
 
-    def sample(self) -> dict[str, Any]:
+    def sample(self, among: Sequence[int] = ()) -> dict[str, Any]:
         """A fixed batch, to fit the inputs' scales on."""
-        rng, count = random.Random(0), len(self.lengths)
-        return self.collate([self.get(i, 0, rng) for i in rng.sample(range(count), min(count, _SAMPLE_EXAMPLES))])
+        rng, among = random.Random(0), among or range(len(self.lengths))
+        return self.collate([self.get(i, 0, rng) for i in rng.sample(among, min(len(among), _SAMPLE_EXAMPLES))])
 
 
 class CompactExamples(RegionExamples):

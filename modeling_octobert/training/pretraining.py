@@ -20,6 +20,7 @@ from .fresh_model import ModelSettings, fresh_config, fresh_model
 from .learner import Learner, training_precision
 from .recipes import RECIPES, Options
 from .run import train
+from .schedule import Schedule
 
 _CHANGEABLE = {"grounding", "box_threshold", "box_relative_threshold"}  # in a model that is already trained
 
@@ -46,6 +47,10 @@ def pretrain(
     if args.ddp_find_unused_parameters is None:
         args.ddp_find_unused_parameters = not grounding
 
+    def met(examples: Any) -> list[int]:
+        """Only these are cached and read, so that a short run stays short."""
+        return Schedule(examples, global_batch_size(args), args.max_steps, args.seed).met()
+
     def make_learner(rows: datasets.Dataset) -> Learner:
         name, earlier = "OctoBERT" if grounding else "OctoBERT w/o G", None
         if config:
@@ -55,9 +60,8 @@ def pretrain(
             name = ("OctoBERT" if model.config.grounding and grounding else "OctoBERT w/o G") + " (FT)"
             earlier = read_budget(str(init_from))
             model.config.update({"grounding": True, **settings.config})
-        options = Options(cache_dir or DEFAULT_CACHE, training_precision(args), augmented, fresh=not init_from)
+        options = Options(cache_dir or DEFAULT_CACHE, training_precision(args), augmented, not init_from, met)
         examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), options)
-        met = args.max_steps * global_batch_size(args)  # so that a short trial stays short
         return Learner(
             name,
             model,
@@ -65,7 +69,7 @@ def pretrain(
             examples,
             lambda: OctoBert(towers),
             optimizer=recipe.optimizer,
-            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, met),
+            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, met(examples)),
             earlier=earlier,
         )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ OWL_VIT = ("google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f
 RESNET = ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
 
 _PHOTO_BATCH = 4
-_CAPTION_WINDOW = 1024  # captions that are sorted into batches together
+_CAPTION_WINDOW = 3072  # maskings that are sorted into batches together
 
 _TEXT_RATE_SHARE = 0.1
 _WARMUP_SHARE = 0.01
@@ -41,6 +41,7 @@ class Options(NamedTuple):
     precision: str
     augmented: bool
     fresh: bool  # not started from a checkpoint
+    met: Callable[[CompactExamples | PaperExamples], list[int]]  # the examples that the run will take
 
 
 def cache_photos(add: Callable[[list[bytes]], None], pairs: Pairs, title: str = "Caching photos") -> list[bytes]:
@@ -70,15 +71,17 @@ def _compact_examples(model: Model, pairs: Pairs, options: Options) -> tuple[Com
         fit_ranker(model.vision_tower, towers.patches, cache_photos(towers.add_patches, pairs), pairs.annotations)
     keys = cache_photos(towers.add_photos, pairs, "Caching regions")
     examples = CompactExamples(pairs, keys, towers.regions, towers.captions)
-    with tqdm(total=len(pairs), desc="Caching captions", unit="caption", disable=_share()[0] > 0) as progress:
-        remaining = iter(pairs)
+    met = options.met(examples)
+    with tqdm(total=len(met), desc="Caching captions", unit="masking", disable=_share()[0] > 0) as progress:
+        wanted, views = set(met), chain.from_iterable(map(examples.views, pairs))
+        remaining = (view.input_ids for index, view in enumerate(views) if index in wanted)
         while window := list(islice(remaining, _CAPTION_WINDOW)):
-            towers.add_captions((view.input_ids for pair in window for view in examples.views(pair)), _share())
+            towers.add_captions(window, _share())
             progress.update(len(window))
     PartialState().wait_for_everyone()
 
     if options.fresh:
-        sample = examples.sample()
+        sample = examples.sample(met)
         model.embeddings.region_scale.fit(sample["photo_features"].states.flatten(0, 1))
         model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
     return examples, towers

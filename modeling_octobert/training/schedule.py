@@ -38,6 +38,10 @@ class Schedule(Dataset[Example]):
             self._epoch, self._batches = epoch, self._shuffle(epoch)
         return self.examples.get(int(self._batches[batch, slot]), step, random.Random(f"{self.seed}/{place}"))
 
+    def met(self) -> list[int]:
+        """The examples that the run takes at all, in the order of the data."""
+        return np.unique(self._shuffle(0)[: self.steps]).tolist()
+
     def _shuffle(self, epoch: int) -> np.ndarray:
         rng, lengths = np.random.default_rng([self.seed, epoch]), self.examples.lengths
         # The last batch is filled up from the first examples.

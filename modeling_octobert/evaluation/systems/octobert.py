@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ...answers import answer
+from ...answers import Asked, answer
 from ...questions import ask
 from ...towers import Towers
 from ..interface import Cloze, Photo, Phrase, System, score_word
@@ -16,7 +16,7 @@ class OctoBert(System):
     def __init__(self, towers: Towers) -> None:
         self.towers = towers
         self.model, self.processor = towers.model, towers.processor
-        self.encode_text = towers.text
+        self.parts: dict[str, Any] = {"encode_text": towers.text, "encoder": towers.encoder}
         self.about = {"recipe": self.model.config.recipe, "precision": towers.precision}
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
@@ -38,4 +38,5 @@ class OctoBert(System):
 
     def _ask(self, photo: Photo, questions: Sequence[Any], **options: Any) -> list[dict[str, Any]]:
         features, size = self.towers.photo(photo.file), photo.image.size
-        return answer(self.model, self.processor, features, size, questions, encode_text=self.encode_text, **options)
+        asked = [Asked(question, features, size) for question in questions]
+        return answer(self.model, self.processor, asked, **self.parts, **options)

@@ -87,6 +87,9 @@ class DetectAndRecognize(OctoBert):
 
     def __init__(self, model: GroundedVisualBert, tokenizer: Any, detector: Towers) -> None:
         super().__init__(detector)
-        self.model, self.processor = lowered(model, detector.precision), OctoBertProcessor(tokenizer)
-        self.encode_text = lambda input_ids, attention_mask: attention_mask  # unused: BERT is part of the model
+        precision = detector.precision.replace("int8", "float32")  # whose cost is unmeasured for BERT
+        self.model, self.processor = lowered(model, precision), OctoBertProcessor(tokenizer)
+        self.parts = {
+            "encode_text": lambda input_ids, attention_mask: attention_mask
+        }  # unused: BERT is part of the model
         self.about = {"precision": detector.precision}

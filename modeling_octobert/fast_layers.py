@@ -1,0 +1,76 @@
+"""Stand-ins for layers at inference. The linear ones call oneDNN, which PyTorch ships, as `torch.compile` would."""
+
+import math
+
+import torch
+from scipy.linalg import hadamard
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+from transformers.activations import QuickGELUActivation
+from transformers.models.resnet.modeling_resnet import ResNetConvLayer, ResNetShortCut
+
+_QUICK_GELU = 1.702
+_MIXED_CHANNELS = 32
+_USUAL_ROWS = 256  # only guides the layout of packed weights
+_NOTHING_FUSED: tuple[str, list[float], str] = ("none", [], "")
+
+
+class PackedLinear(nn.Module):
+    """Its weights are laid out for the kernel once, not at each call."""
+
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype), _USUAL_ROWS)
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(states.to(self.packed.dtype), self.packed, self.bias, *_NOTHING_FUSED)
+
+
+class Int8Linear(nn.Module):
+    """Each token and each row of weights has a scale of its own, so an answer does not depend on its batch.
+
+    A few channels dwarf the rest, and would leave them no bits. So inputs and weights are rotated alike, which spreads
+    each channel over its neighbours, keeps the product, and cuts the towers' error to a third.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        has = torch.cpu.get_capabilities()
+        top = 127 if has.get("avx512_vnni") or has.get("avx_vnni") else 63  # older kernels' sums overflow
+        size = math.gcd(layer.in_features, _MIXED_CHANNELS)
+        self.rotation = torch.tensor(hadamard(size), dtype=torch.float32) / size**0.5
+        weight = self._rotated(layer.weight.detach())
+        self.scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / top
+        self.zeros = torch.zeros(len(weight), dtype=torch.long)
+        whole = weight.div_(self.scales[:, None]).round_()
+        self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [_USUAL_ROWS, layer.in_features])
+        self.sums = whole.sum(dim=1) * self.scales
+        self.bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+
+    def _rotated(self, values: Tensor) -> Tensor:
+        return (values.reshape(-1, len(self.rotation)) @ self.rotation).view(-1, values.shape[-1])
+
+    def forward(self, states: Tensor) -> Tensor:
+        rows = self._rotated(states)
+        low = rows.amin(dim=1, keepdim=True)
+        step = ((rows.amax(dim=1, keepdim=True) - low) / 255).clamp_(min=1e-12)
+        whole = rows.sub_(low - step / 2).div_(step).to(torch.uint8)
+        products = torch.ops.onednn.qlinear_pointwise(
+            whole, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, *_NOTHING_FUSED
+        )
+        return products.mul_(step).addcmul_(low, self.sums).add_(self.bias).view(*states.shape[:-1], len(self.bias))
+
+
+def fold(block: nn.Module) -> None:
+    """Move a block's fixed scalings into its weights, which are replaced and not written to."""
+    if isinstance(block, ResNetConvLayer | ResNetShortCut):
+        fused = fuse_conv_bn_eval(block.convolution, block.normalization)
+        block.convolution, block.normalization = fused.to(memory_format=torch.channels_last), nn.Identity()
+        if isinstance(getattr(block, "activation", None), nn.ReLU):
+            block.activation = nn.ReLU(inplace=True)
+    elif isinstance(getattr(block, "activation_fn", None), QuickGELUActivation):  # it is SiLU(ax) / a
+        first, second = block.get_submodule("fc1"), block.get_submodule("fc2")
+        first.weight, first.bias = (nn.Parameter(_QUICK_GELU * p.detach(), False) for p in first.parameters())
+        second.weight = nn.Parameter(second.get_parameter("weight").detach() / _QUICK_GELU, False)
+        block.activation_fn = nn.SiLU(inplace=True)
