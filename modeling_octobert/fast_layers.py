@@ -3,7 +3,6 @@
 import math
 
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from transformers.activations import QuickGELUActivation
@@ -38,8 +37,7 @@ class Int8Linear(nn.Module):
         super().__init__()
         has = torch.cpu.get_capabilities()
         top = 127 if has.get("avx512_vnni") or has.get("avx_vnni") else 63  # older kernels' sums overflow
-        size = math.gcd(layer.in_features, _MIXED_CHANNELS)
-        self.rotation = torch.tensor(hadamard(size), dtype=torch.float32) / size**0.5
+        self.rotation = _hadamard(math.gcd(layer.in_features, _MIXED_CHANNELS))
         weight = self._rotated(layer.weight.detach())
         self.scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / top
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
@@ -60,6 +58,12 @@ class Int8Linear(nn.Module):
             whole, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, *_NOTHING_FUSED
         )
         return products.mul_(step).addcmul_(low, self.sums).add_(self.bias).view(*states.shape[:-1], len(self.bias))
+
+
+def _hadamard(size: int) -> Tensor:
+    """Orthonormal. scipy has it too, but a checkpoint's copy of this file must run without scipy."""
+    pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2)
+    return torch.kron(pair, _hadamard(size // 2)) if size > 1 else torch.ones(1, 1)
 
 
 def fold(block: nn.Module) -> None:

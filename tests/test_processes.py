@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_training import history, weights
+from test_training import assert_same_update, history, weights
 
 from dataset_builder.prepared import read_manifest
 
@@ -74,7 +74,7 @@ def test_two_ranks_make_the_update_of_one_and_count_each_case_once(
 
     assert octobert("pretrain", *flags("one", 4))[0] == 0
     finish(flags("two", 2), processes=2)
-    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=1e-5, rtol=0)
+    assert_same_update(tmp_path / "two", tmp_path / "one")
     one, two = (history(tmp_path / name)[:-1] for name in ("one", "two"))
     assert two == [pytest.approx(entry, rel=1e-4) for entry in one]
     assert two[-1]["eval_cases"] == read_manifest(data)["counts"]["gova"]["tune"]["cases"]

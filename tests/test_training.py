@@ -1,7 +1,9 @@
 import json
 import random
 import shutil
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import torch
@@ -29,6 +31,14 @@ PHRASES = [{"start": 0, "end": 15, "boxes": [[0, 0, 1, 1]]}, {"start": 24, "end"
 
 def weights(folder):
     return load_file(folder / "model.safetensors")
+
+
+def assert_same_update(one, other):
+    """The background is stored in 8 bits, so the least difference in weights can move a code by one."""
+    one, other = weights(one), weights(other)
+    codes = "lexicon.background.codes"
+    torch.testing.assert_close(one.pop(codes), other.pop(codes), atol=1, rtol=0)
+    torch.testing.assert_close(one, other, atol=1e-5, rtol=0)
 
 
 def history(folder):
@@ -67,7 +77,7 @@ def test_accumulation_and_gradient_checkpointing_leave_the_update_as_it_is(train
     plain = train(recipe, "plain", *still.flags, **still.config)
     flags = ["--per_device_train_batch_size", 1, "--gradient_accumulation_steps", 4, "--activation_checkpointing"]
     split = train(recipe, "split", *still.flags, *flags, **still.config)
-    torch.testing.assert_close(weights(split), weights(plain), atol=1e-5, rtol=0)
+    assert_same_update(split, plain)
     assert history(split)[0] == pytest.approx(history(plain)[0], rel=1e-4)
 
 
@@ -305,3 +315,12 @@ def test_the_ranker_puts_spoken_of_boxes_first():
     scaled = weights * torch.tensor([100, 1, 0.01])
     assert (scaled / scaled[0]).tolist() == pytest.approx([1, 0, -1], abs=0.1)
     assert scaled[0] > 0
+
+
+def test_a_short_run_caches_only_the_maskings_that_it_meets(train, tmp_path):
+    def cached(steps):
+        train("compact", f"model-{steps}", "--max_steps", steps, "--eval_strategy", "no", "--cache_dir", tmp_path / "c")
+        with closing(sqlite3.connect(next((tmp_path / "c").glob("text-*.sqlite")))) as store:
+            return store.execute("SELECT count(*) FROM entries").fetchone()[0]
+
+    assert 0 < cached(1) <= 4 < cached(3) <= 12

@@ -61,6 +61,7 @@ class CachedTowers(Towers):
         self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path, precision: str = "float32"
     ) -> None:
         super().__init__(model, processor, precision)
+        self._plain = False  # entries are rounded to half precision, so float32 may take the faster layers too
         config, vision = model.config, model.vision_tower.state_dict()
         del vision["nouns"], vision["ranker"]
         # What the processor makes of a test card stands for all its settings.
