@@ -65,6 +65,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         photo_features: PhotoFeatures | None = None,
         text_states: Tensor | None = None,
         encoder: nn.Module | None = None,
+        vocabulary: nn.Module | None = None,
         word_positions: Tensor | None = None,
         word_sample: tuple[Tensor, Tensor] | None = None,
         target_counts: Tensor | None = None,
@@ -78,7 +79,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             target_boxes: (batch, boxes, 4) as cx, cy, w, h in 0..1.
             target_tokens: (batch, boxes, tokens): true where the token names the box. A padded box has none.
             photo_features, text_states: kept outputs of `encode_photos` and `encode_text`, to skip that tower.
-            encoder: runs in the place of the model's own, such as a twin of it in 16 bits.
+            encoder, vocabulary: faster twins, to run in the place of the model's own encoder and last layer.
             word_positions: (batch, tokens): compute logits only where this is true.
             word_sample: ascending token ids that hold every label, and the log of how many tokens each stands
                 for. Logits and the word loss then cover these alone: a sampled softmax, for training.
@@ -108,14 +109,12 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
 
         positions = torch.ones_like(text_mask) if word_positions is None else word_positions.bool()
         words = self.heads.word_states(self.embeddings, self.text_tower, features, objects, text, grounding, positions)
-        vocabulary = self.heads.vocabulary_layer(self.text_tower)
+        last = self.heads.vocabulary_layer(self.text_tower)
         if word_sample is None:
-            logits = vocabulary(words)
+            logits = (vocabulary or last)(words)
         else:
             ids, log_weights = word_sample
-            logits = functional.linear(
-                words, vocabulary.weight.index_select(0, ids), vocabulary.bias[ids] + log_weights
-            )
+            logits = functional.linear(words, last.weight.index_select(0, ids), last.bias[ids] + log_weights)
 
         evidence, alignment_logits = None, grounding.alignment_logits[-1]
         if output_evidence or self.config.learned_words:

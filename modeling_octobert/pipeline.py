@@ -89,7 +89,7 @@ class GroundedFillMaskPipeline(Pipeline):
     def _answer(self, rows: list[dict[str, Any]], top_k: int = 5) -> list[dict[str, Any]]:
         photos = self.towers.photos([row["photo"] for row in rows])
         asked = [Asked(row["question"], photo, row["photo"].size) for row, photo in zip(rows, photos, strict=True)]
-        return answer(self.model, self.processor, asked, top_k, self.towers.text, encoder=self.towers.encoder)
+        return answer(self.model, self.processor, asked, top_k, self.towers.text, **self.towers.twins)
 
     def postprocess(self, result: dict[str, Any]) -> dict[str, Any]:
         return result

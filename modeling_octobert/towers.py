@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from .photos import load_photo
 from .precision import choose_precision, lowered
@@ -43,11 +43,16 @@ class Towers:
         return lowered(self.model.text_tower.base_model, self.precision, plain=self._plain)
 
     @cached_property
-    def encoder(self) -> Any:
-        """In `paper` it reads some 900 cells for each caption, and so costs as much as a tower."""
-        if self.model.config.recipe != "paper":
-            return self.model.encoder
-        return lowered(self.model.encoder, self.precision, plain=self._plain)
+    def twins(self) -> dict[str, nn.Module]:
+        """For the model's `forward`: its other costly parts. Logits keep float32, since 16 bits would show in them."""
+        model = self.model
+        if self._plain or model.dtype != torch.float32:
+            return {}
+        last = nn.Sequential(model.heads.vocabulary_layer(model.text_tower))
+        twins: dict[str, nn.Module] = {"vocabulary": lowered(last, "float32", plain=False)}
+        if model.config.recipe == "paper":  # its encoder reads some 900 cells for each caption
+            twins["encoder"] = lowered(model.encoder, self.precision, plain=False)
+        return twins
 
     def pixels(self, photo: bytes | Image.Image) -> Tensor:
         return self.processor.normalize(self.processor.resize(load_photo(photo))).to(self.model.device)

@@ -1,5 +1,6 @@
 """Reads words out of the log-probabilities at a caption's masks."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,14 +51,14 @@ def best_words(
     """The likeliest words in the mask's place: no punctuation, and no ending of the word before."""
     words: list[dict[str, Any]] = []
     best = log_probs.topk(min(len(log_probs), 500 + 5 * top_k))
-    for log_prob, token in zip(best.values, best.indices.tolist(), strict=True):
+    for log_prob, token in zip(best.values.tolist(), best.indices.tolist(), strict=True):
         if (place := token - len(log_probs) + len(learned)) >= 0:
             word, whole = learned[place], True
         else:
             word = tokenizer.decode([token], clean_up_tokenization_spaces=False).removeprefix(" ")
             whole = word.isalnum() and word_ids(tokenizer, word, mask) == [token] and log_prob > -torch.inf
         if whole:
-            words.append({"word": word, "score": float(log_prob.exp())})
+            words.append({"word": word, "score": math.exp(log_prob)})
             if len(words) == top_k:
                 break
     return words

@@ -97,3 +97,12 @@ def test_a_faulty_line_spoils_no_other_of_its_batch(octobert, checkpoints, flick
     )
     assert status == 1 and "line 2" in err
     assert ["error" in json.loads(line) for line in out.splitlines()] == [False, True, False, False, False]
+
+
+def test_the_default_path_answers_nearly_as_the_exact_one_with_or_without_a_mask(pipes, recipe, photo):
+    exact = pipes[recipe]
+    fast = GroundedFillMaskPipeline(model=exact.model, processor=exact.processor, device="cpu")
+    row = {"image": photo, "text": "A red <mask> is here.", "targets": ["dog"]}
+    found, wanted = (pipe(row)["masks"][0]["target"]["log_ppl"] for pipe in (fast, exact))
+    assert found == pytest.approx(wanted, abs=0.05)
+    assert fast({"image": photo, "text": "A red dog.", "phrases": ["dog"]})["phrases"][0]["text"] == "dog"

@@ -47,8 +47,13 @@ def answers(setting: Setting) -> str:
             ["A new photo", spread(new), f"{case / median(new):.1f}", 4, ""],
             ["A further caption", spread(further), f"{case / median(further):.1f}", 20, ""],
             *(
-                [f"The whole test, by {name}", f"{1000 * t / len(rows):.0f} ms", f"{case * len(rows) / t:.1f}", 15]
-                + [f"{memory:.2f} GB"]
+                [
+                    f"The whole test, by {name}",
+                    f"{1000 * t / len(rows):.0f} ms",
+                    f"{case * len(rows) / t:.1f}",
+                    15,
+                    f"{memory:.2f} GB",
+                ]
                 for name, (t, memory) in whole.items()
             ),
         ],

@@ -31,9 +31,7 @@ def _predict(setting: Setting, scratch: Path) -> list[tuple[str, int, Cost]]:
     photos, measured = rows_by_photo(setting), []
     texts = [row["text"] for rows in photos for row in rows]
     for count in _ROWS:
-        rows = (
-            photos[n // _ROWS_OF_A_PHOTO % len(photos)][0] | {"text": texts[n % len(texts)]} for n in range(count)
-        )
+        rows = (photos[n // _ROWS_OF_A_PHOTO % len(photos)][0] | {"text": texts[n % len(texts)]} for n in range(count))
         (file := scratch / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         measured.append(("`predict --input`", count, cost(*OCTOBERT, "predict", "--input", file, "--json")))
     return measured
