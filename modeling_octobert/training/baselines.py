@@ -37,7 +37,7 @@ _SHARED = {
 }
 _DEFAULTS = {
     "roberta": Defaults(32, 32, _SHARED | {"max_steps": 850, "learning_rate": 2e-5}),
-    "visualbert": Defaults(16, 16, _SHARED | {"max_steps": 700, "learning_rate": 1e-4}),
+    "visualbert": Defaults(16, 16, _SHARED | {"max_steps": 850, "learning_rate": 1e-4}),
 }
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # no example comes twice
 _NEW_LAYERS, _NEW_LAYER_RATE = ("heads.", "visual_bert.embeddings.visual_"), 10
