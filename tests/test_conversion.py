@@ -13,7 +13,9 @@ from modeling_octobert.training.conversion import authors_key, model_from_state
 
 @pytest.fixture
 def model(checkpoints):
-    return OctoBertForGroundedMaskedLM.from_pretrained(checkpoints["paper"])
+    model = OctoBertForGroundedMaskedLM.from_pretrained(checkpoints["paper"])
+    model.lexicon.background, model.config.background_size = None, 0  # the authors' files have none
+    return model
 
 
 @pytest.fixture

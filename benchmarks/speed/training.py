@@ -29,7 +29,7 @@ def training(setting: Setting) -> str:
     budget = read_budget(folder / "model") or {}
     peak = run["processes"] * _matrix_speed(getattr(torch, budget["precision"]))
     if not (folder / "results/scores.json").exists():
-        places = ["--data", folder / "data", "--model", folder / "model", "--cache_dir", folder / "cache"]
+        places = ["--data", f"{folder}/data", "--model", f"{folder}/model", "--cache_dir", f"{folder}/cache"]
         cost(*OCTOBERT, "evaluate", *places, "--splits", "seen_test", "--output", folder / "results")
     score = read_results(folder / "results").report["scores"]["seen_test"]["log_gppl_all"]
     work, total, case = _operations(folder, budget), sum(run["stages"].values()), median(run["peer"])
