@@ -117,14 +117,17 @@ def test_a_baseline_learns_resumes_and_is_evaluated(octobert, towers, checkpoint
 
 def test_fine_tuning_turns_grounding_on_and_keeps_the_start(octobert, pretrain_flags, data, tmp_path):
     assert octobert("pretrain", *pretrain_flags("compact", tmp_path / "a", "--no_grounding"))[0] == 0
+    before = load_file(tmp_path / "a/model.safetensors")
     flags = ["--data", data, "--cache_dir", tmp_path / "cache", "--init_from", tmp_path / "a", "--use_cpu"]
     flags += ["--max_steps", 2, "--learning_rate", 1e-5, "--logging_steps", 1, "--eval_strategy", "no"]
     assert octobert("pretrain", *flags, "--output_dir", tmp_path / "b")[0] == 0
-    before, after = (
-        {key: value for key, value in load_file(file).items() if "background" not in key}  # each run gathers its own
-        for file in (tmp_path / "a/model.safetensors", tmp_path / "b/model.safetensors")
-    )
-    torch.testing.assert_close(after, before, rtol=0, atol=1e-4)
+    torch.testing.assert_close(load_file(tmp_path / "a/model.safetensors"), before, rtol=0, atol=0)
+    after = load_file(tmp_path / "b/model.safetensors")
+    assert after.keys() == before.keys()
+    # The second run meets more maskings, so its background replaces the first's.
+    assert len(after["lexicon.background.codes"]) > len(before["lexicon.background.codes"])
+    weights = [key for key in before if not key.startswith("lexicon.background.")]
+    torch.testing.assert_close([after[key] for key in weights], [before[key] for key in weights], rtol=0, atol=1e-4)
     assert "loss_choice" in json.loads((tmp_path / "b/trainer_state.json").read_text())["log_history"][0]
     budget = json.loads((tmp_path / "b/training.json").read_text())
     assert (budget["name"], budget["steps"], budget["after"]["steps"]) == ("OctoBERT w/o G (FT)", 2, 4)
