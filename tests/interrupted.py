@@ -4,6 +4,7 @@ INTERRUPT is "RANK SIGNAL CALL_NUMBER module:function".
 In place of a signal, FULL stops files from growing, and TERM_ALL is SIGTERM to the data loader's workers too.
 """
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -12,6 +13,19 @@ import resource
 import runpy
 import signal
 import subprocess
+
+import torch
+
+leave_group = torch.distributed.destroy_process_group
+
+
+def leave_group_as_last_owner(*args):
+    """A reducer that outlives the group deadlocks only now and then, so look for the cause."""
+    assert not any(type(thing) is torch.nn.parallel.DistributedDataParallel for thing in gc.get_objects())
+    leave_group(*args)
+
+
+torch.distributed.destroy_process_group = leave_group_as_last_owner
 
 if "INTERRUPT" in os.environ:
     rank, name, number, place = os.environ["INTERRUPT"].split()

@@ -32,7 +32,7 @@ def launch(flags, processes=1, interrupt=None):
         command += f"--main_process_ip 127.0.0.1 --main_process_port {port}".split()
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | ({"INTERRUPT": interrupt} if interrupt else {})
     command += [Path(__file__).with_name("interrupted.py"), *flags]
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
 
 
 def finish(flags, processes=1):

@@ -82,7 +82,7 @@ def train(
             learner.finish()
             with saving(output_dir):
                 run.publish(save)
-        trainer.accelerator.end_training()
+        trainer.close()
         return finished
     finally:
         run.release()

@@ -127,6 +127,14 @@ class OctoBertTrainer(Trainer):
         if self.args.should_save and (budget := read_budget(resume_from_checkpoint)):
             self.clock.seconds = 60 * budget["device_minutes"]
 
+    def close(self) -> None:
+        """Leave the process group. DDP's wrapper goes first: as the group's last owner it would wait for gloo's
+        threads while holding the GIL, which they need, and the process would never exit.
+        """
+        self.model_wrapped = self.callback_handler.model = self.model
+        self.accelerator.free_memory()
+        self.accelerator.end_training()
+
     def budget(self) -> dict[str, Any]:
         """What the run has cost so far."""
         seconds = self.accelerator.reduce(torch.tensor(self.clock.seconds, device=self.args.device), "sum")
