@@ -61,18 +61,24 @@ def _pipeline(args: argparse.Namespace) -> Any:
 
     hide_weight_bars()
     model, processor = load_checkpoint(args.model or DEFAULT_CHECKPOINT)
-    return GroundedFillMaskPipeline(
+    pipeline = GroundedFillMaskPipeline(
         model=model, processor=processor, device=model.device, top_k=args.top_k, precision=args.precision
     )
+    pipeline.towers.free_vision_weights()
+    return pipeline
 
 
 def _run_file(args: argparse.Namespace) -> int:
     lines = numbered_lines(args.input)  # read once, since it may be a pipe
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
+
+    from modeling_octobert.pipeline import BATCH_ROWS
+
     pipeline, failed = _pipeline(args), False
     lines = chain([first], lines)
-    while batch := list(islice(lines, pipeline._rows_at_once())):
+    size = BATCH_ROWS if args.input.is_file() else 1  # a pipe's writer may be waiting for the answer
+    while batch := list(islice(lines, size)):
         for (number, _), result in zip(batch, _results(pipeline, args.input, batch), strict=True):
             if "error" in result:
                 failed = True

@@ -12,8 +12,6 @@ from .questions import Question
 from .records import PhotoFeatures, stack_photos
 from .words import best_words, score_target, with_own_tokens
 
-_BATCH = 16
-
 
 class Asked(NamedTuple):
     question: Question
@@ -33,6 +31,7 @@ def answer(
     encode_text: Callable[[Tensor, Tensor], Tensor] | None = None,
     choose: Callable[[Tensor, Tensor, list[int]], tuple[Tensor, Tensor]] | None = None,
     score: Callable[[Tensor, Sequence[int]], dict[str, Any]] = score_target,
+    batch_size: int = 16,
     **forward: Any,
 ) -> list[dict[str, Any]]:
     """One result for each question, with boxes in pixels. `forward` goes to the model."""
@@ -42,7 +41,7 @@ def answer(
     for question, photo, _ in asked:
         for pair in zip(question.caption.masks, question.targets, strict=True):
             passes[id(photo), question.widened(*pair)] = photo
-    readings = _read(model, processor, passes, encode_text or model.encode_text, forward)
+    readings = _read(model, processor, passes, encode_text or model.encode_text, batch_size, forward)
 
     def boxes(key: _Pass, tokens: list[int], size: tuple[int, int]) -> list[dict[str, Any]]:
         _, boxes_cxcywh, alignment = readings[key]
@@ -84,12 +83,13 @@ def _read(
     processor: OctoBertProcessor,
     passes: dict[_Pass, PhotoFeatures],
     encode_text: Callable[[Tensor, Tensor], Tensor],
+    batch_size: int,
     forward: dict[str, Any],
 ) -> dict[_Pass, tuple[dict[int, Tensor], Tensor, Tensor]]:
     """For each pass: log-probabilities by masked position, the objects' boxes, and their alignment."""
-    readings, keys = {}, list(passes)
-    for first in range(0, len(passes), _BATCH):
-        batch = keys[first : first + _BATCH]
+    readings, keys = {}, sorted(passes, key=lambda key: len(key[1]))
+    for first in range(0, len(passes), batch_size):
+        batch = keys[first : first + batch_size]
         tokens = processor.batch_tokens([ids for _, ids in batch])
         inputs = {name: value.to(model.device) for name, value in tokens.items()}
         masked = inputs["input_ids"] == processor.tokenizer.mask_token_id

@@ -1,26 +1,35 @@
 """Stand-ins for layers at inference. The linear ones call oneDNN, which PyTorch ships, as `torch.compile` would."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import QuickGELUActivation
+from transformers.masking_utils import sdpa_mask
 from transformers.models.resnet.modeling_resnet import ResNetConvLayer, ResNetShortCut
+
+UNPADDED_ATTENTION = "octobert_unpadded"
 
 _QUICK_GELU = 1.702
 _MIXED_CHANNELS = 32
 _USUAL_ROWS = 256  # only guides the layout of packed weights
+_VOCABULARY = 20_000  # outputs
 _NOTHING_FUSED: tuple[str, list[float], str] = ("none", [], "")
 
 
 class PackedLinear(nn.Module):
-    """Its weights are laid out for the kernel once, not at each call."""
+    """Its weights are laid out for the kernel once. A vocabulary's meet few rows, so a copy would only cost memory."""
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().to(dtype), _USUAL_ROWS)
-        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+        self.packed = layer.weight.detach().to(dtype)
+        if layer.out_features < _VOCABULARY:
+            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.packed, _USUAL_ROWS)
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype, copy=True)
 
     def forward(self, states: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(states.to(self.packed.dtype), self.packed, self.bias, *_NOTHING_FUSED)
@@ -44,7 +53,7 @@ class Int8Linear(nn.Module):
         whole = weight.div_(self.scales[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [_USUAL_ROWS, layer.in_features])
         self.sums = whole.sum(dim=1) * self.scales
-        self.bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+        self.bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().clone()
 
     def _rotated(self, values: Tensor) -> Tensor:
         return (values.reshape(-1, len(self.rotation)) @ self.rotation).view(-1, values.shape[-1])
@@ -66,13 +75,39 @@ def _hadamard(size: int) -> Tensor:
     return torch.kron(pair, _hadamard(size // 2)) if size > 1 else torch.ones(1, 1)
 
 
+def _attend_unpadded(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Each row attends at its own length, so that it rounds as it would alone.
+
+    Padding moves the last bit of a sum, and twelve layers of 16 or 8 bits grow that to tenths of a log-probability.
+    """
+    mixed = torch.zeros_like(query)
+    for row, length in enumerate([query.shape[2]] * len(query) if mask is None else mask[:, 0, 0].sum(dim=1).tolist()):
+        q, k, v = (part[row, None, :, :length] for part in (query, key, value))
+        mixed[row, None, :, :length] = functional.scaled_dot_product_attention(q, k, v, scale=scaling)
+    return mixed.transpose(1, 2), None
+
+
+AttentionInterface.register(UNPADDED_ATTENTION, _attend_unpadded)
+AttentionMaskInterface.register(UNPADDED_ATTENTION, sdpa_mask)
+
+
+def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+    layer.weight, layer.bias = nn.Parameter(weight, False), nn.Parameter(bias, False)
+    return layer
+
+
 def fold(block: nn.Module) -> None:
-    """Move a block's fixed scalings into its weights, which are replaced and not written to."""
+    """Recast a block in a faster form, such as with its fixed scalings in its weights. No weight is written to."""
+    if isinstance(getattr(block, "activation", None), nn.ReLU):
+        block.activation = nn.ReLU(inplace=True)
     if isinstance(block, ResNetConvLayer | ResNetShortCut):
         fused = fuse_conv_bn_eval(block.convolution, block.normalization)
         block.convolution, block.normalization = fused.to(memory_format=torch.channels_last), nn.Identity()
-        if isinstance(getattr(block, "activation", None), nn.ReLU):
-            block.activation = nn.ReLU(inplace=True)
+    elif isinstance(joint := getattr(block, "in_proj", None), nn.Linear):  # by name, since remote code copies classes
+        block.in_proj = nn.ModuleList(map(_linear, joint.weight.detach().chunk(3), joint.bias.detach().chunk(3)))
     elif isinstance(getattr(block, "activation_fn", None), QuickGELUActivation):  # it is SiLU(ax) / a
         first, second = block.get_submodule("fc1"), block.get_submodule("fc2")
         first.weight, first.bias = (nn.Parameter(_QUICK_GELU * p.detach(), False) for p in first.parameters())

@@ -1,6 +1,6 @@
 """The encoder and the two decoders, which both recipes share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -48,12 +48,11 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = config.num_attention_heads
         self.dropout = dropout
-        self.in_proj = nn.Linear(config.hidden_size, 3 * config.hidden_size)
+        self.in_proj: nn.Linear | nn.ModuleList = nn.Linear(config.hidden_size, 3 * config.hidden_size)
         self.out_proj = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-        projections = zip((query, key, value), self.in_proj.weight.chunk(3), self.in_proj.bias.chunk(3), strict=True)
-        q, k, v = (functional.linear(*parts).unflatten(-1, (self.heads, -1)).transpose(1, 2) for parts in projections)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in self._project(query, key, value))
         bias, dropout = None if bias is None else bias.to(q.dtype), self.dropout if self.training else 0.0
         if q.is_cpu and q.requires_grad and k.shape[2] <= _FEW_KEYS:  # the fused kernels' gradients are slower here
             scores = (q * q.shape[-1] ** -0.5) @ k.mT
@@ -61,6 +60,11 @@ class Attention(nn.Module):
         else:
             mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def _project(self, *inputs: Tensor) -> Iterable[Tensor]:
+        if isinstance(self.in_proj, nn.ModuleList):  # in a twin for inference
+            return (layer(states) for layer, states in zip(self.in_proj, inputs, strict=True))
+        return map(functional.linear, inputs, self.in_proj.weight.chunk(3), self.in_proj.bias.chunk(3))
 
 
 class Layer(GradientCheckpointingLayer):

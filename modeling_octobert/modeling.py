@@ -1,6 +1,7 @@
 """OctoBERT: towers -> features -> encoder -> object decoder -> text decoder -> heads -> the recipe's loss."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -64,8 +65,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         *,
         photo_features: PhotoFeatures | None = None,
         text_states: Tensor | None = None,
-        encoder: nn.Module | None = None,
-        vocabulary: nn.Module | None = None,
+        twins: Mapping[nn.Module, nn.Module] | None = None,
         word_positions: Tensor | None = None,
         word_sample: tuple[Tensor, Tensor] | None = None,
         target_counts: Tensor | None = None,
@@ -79,7 +79,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             target_boxes: (batch, boxes, 4) as cx, cy, w, h in 0..1.
             target_tokens: (batch, boxes, tokens): true where the token names the box. A padded box has none.
             photo_features, text_states: kept outputs of `encode_photos` and `encode_text`, to skip that tower.
-            encoder, vocabulary: faster twins, to run in the place of the model's own encoder and last layer.
+            twins: for the pipeline: faster copies to run in the place of these parts of the model.
             word_positions: (batch, tokens): compute logits only where this is true.
             word_sample: ascending token ids that hold every label, and the log of how many tokens each stands
                 for. Logits and the word loss then cover these alone: a sampled softmax, for training.
@@ -100,18 +100,21 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             text_states = self.encode_text(input_ids, text_mask)
         features = Features(photo_features, input_ids, text_states, text_mask)
 
-        embedded = self.embeddings(features, self.text_tower)
-        memory = (encoder or self.encoder)(embedded)
+        def run(part: nn.Module, *inputs: Any) -> Any:
+            return (twins or {}).get(part, part)(*inputs)
+
+        embedded = run(self.embeddings, features, self.text_tower)
+        memory = run(self.encoder, embedded)
         visual, text = memory.split([photo_features.states.shape[1], input_ids.shape[1]], dim=1)
-        objects = self.object_decoder(self.embeddings.queries(embedded, visual), memory, embedded.positions)
-        text = self.text_decoder(text, embedded.text_bias, objects)
+        objects = run(self.object_decoder, self.embeddings.queries(embedded, visual), memory, embedded.positions)
+        text = run(self.text_decoder, text, embedded.text_bias, objects)
         grounding = self.heads.ground(features, embedded, objects, text)
 
         positions = torch.ones_like(text_mask) if word_positions is None else word_positions.bool()
         words = self.heads.word_states(self.embeddings, self.text_tower, features, objects, text, grounding, positions)
         last = self.heads.vocabulary_layer(self.text_tower)
         if word_sample is None:
-            logits = (vocabulary or last)(words)
+            logits = run(last, words)
         else:
             ids, log_weights = word_sample
             logits = functional.linear(words, last.weight.index_select(0, ids), last.bias[ids] + log_weights)

@@ -1,11 +1,14 @@
 """`pipeline("grounded-fill-mask")`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from transformers import Pipeline
 
 from .answers import Asked, answer
@@ -14,8 +17,17 @@ from .processing import OctoBertProcessor
 from .questions import parse_row
 from .towers import Towers
 
+BATCH_ROWS = 32
+
 _RECENT_PHOTOS = 16
-_GPU_ROWS = 16
+_GPU_PHOTOS = 16
+_RECENT_FILES = 4
+_FILE_BYTES = 2**25  # larger ones are not remembered
+
+
+def _decode(processor: OctoBertProcessor, content: bytes) -> tuple[Image.Image, tuple[int, int]]:
+    photo = load_photo(content)
+    return processor.resize(photo), photo.size
 
 
 class GroundedFillMaskPipeline(Pipeline):
@@ -28,7 +40,8 @@ class GroundedFillMaskPipeline(Pipeline):
     `precision` is that of the towers: "float32" is exact, and "auto" takes 16 or 8 bits where the device is faster
     with them. Recent photos are remembered, so make a new pipeline after changing the towers' weights.
 
-    A GPU takes `batch_size` rows at once (16 by default). A CPU takes one, so that none depends on its neighbours.
+    `batch_size` rows are read at once: by default 32, or 1 of a generator, whose next row may wait for this answer.
+    On a CPU each row gets the answer that it would get alone.
     """
 
     _load_processor = True
@@ -42,6 +55,7 @@ class GroundedFillMaskPipeline(Pipeline):
     def __init__(self, *args: Any, precision: str = "auto", **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.towers = Towers(self.model, self.processor, precision, _RECENT_PHOTOS)
+        self._decode = lru_cache(_RECENT_FILES)(partial(_decode, self.processor))
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         if isinstance(inputs, Mapping | str | bytes) or not isinstance(inputs, Iterable):
@@ -50,8 +64,9 @@ class GroundedFillMaskPipeline(Pipeline):
         return list(results) if isinstance(inputs, list | tuple) else results
 
     def _each(self, rows: Iterable[Any], kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        size = kwargs.get("batch_size") or self._batch_size or (BATCH_ROWS if isinstance(rows, Sized) else 1)
         numbered = enumerate(rows)
-        while batch := dict(islice(numbered, self._rows_at_once(kwargs.get("batch_size")))):
+        while batch := dict(islice(numbered, size)):
             if len(batch) > 1 and (results := self._together(batch.values(), kwargs)):
                 yield from results
                 continue
@@ -61,14 +76,11 @@ class GroundedFillMaskPipeline(Pipeline):
                 except (ValueError, FileNotFoundError) as error:
                     raise type(error)(f"row {index}: {error}") from error
 
-    def _rows_at_once(self, batch_size: int | None = None) -> int:
-        return 1 if self.device.type == "cpu" else batch_size or self._batch_size or _GPU_ROWS
-
     def _together(self, rows: Iterable[Any], kwargs: dict[str, Any]) -> list[dict[str, Any]] | None:
         """None if a row is faulty. Going one by one then tells which."""
         options = self._forward_params | self._sanitize_parameters(**kwargs)[1]
         with suppress(ValueError, OSError):
-            return self._answer([self.preprocess(row) for row in rows], **options)
+            return self._answer(map(self.preprocess, rows), **options)
         return None
 
     def _sanitize_parameters(self, top_k: int | None = None, **others: Any) -> tuple[dict[str, Any], ...]:
@@ -81,15 +93,27 @@ class GroundedFillMaskPipeline(Pipeline):
         return {}, {} if top_k is None else {"top_k": top_k}, {}
 
     def preprocess(self, row: Any) -> dict[str, Any]:
-        return {"question": parse_row(self.processor, row), "photo": load_photo(row["image"])}
+        question = parse_row(self.processor, row)
+        photo, size = self._open(row["image"])
+        return {"question": question, "photo": photo, "size": size}
+
+    def _open(self, image: Any) -> tuple[Image.Image, tuple[int, int]]:
+        """The photo, perhaps resized, and its own size. Decoding a phone's photo takes longer than a caption does."""
+        if isinstance(image, str | os.PathLike) and os.path.isfile(image) and os.path.getsize(image) <= _FILE_BYTES:
+            with suppress(ValueError, OSError):  # raised again below, with the file's name
+                return self._decode(Path(image).read_bytes())
+        photo = load_photo(image)
+        return photo, photo.size
 
     def _forward(self, inputs: dict[str, Any], top_k: int = 5) -> dict[str, Any]:
-        return self._answer([inputs], top_k)[0]
+        return self._answer(iter([inputs]), top_k)[0]
 
-    def _answer(self, rows: list[dict[str, Any]], top_k: int = 5) -> list[dict[str, Any]]:
-        photos = self.towers.photos([row["photo"] for row in rows])
-        asked = [Asked(row["question"], photo, row["photo"].size) for row, photo in zip(rows, photos, strict=True)]
-        return answer(self.model, self.processor, asked, top_k, self.towers.text, **self.towers.twins)
+    def _answer(self, rows: Iterator[dict[str, Any]], top_k: int = 5) -> list[dict[str, Any]]:
+        asked: list[Asked] = []
+        while some := list(islice(rows, 1 if self.device.type == "cpu" else _GPU_PHOTOS)):  # decoded photos are large
+            photos = self.towers.photos([row["photo"] for row in some])
+            asked += [Asked(row["question"], photo, row["size"]) for row, photo in zip(some, photos, strict=True)]
+        return answer(self.model, self.processor, asked, top_k, **self.towers.answering())
 
     def postprocess(self, result: dict[str, Any]) -> dict[str, Any]:
         return result

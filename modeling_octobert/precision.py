@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import nn
@@ -50,6 +50,8 @@ def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain:
     precision already is returned as it is; in float32 it gets the faster layers too, unless `plain`.
     """
     first = next(module.parameters())
+    if isinstance(module, nn.Linear):  # layers are replaced in their parent
+        return cast(Module, lowered(nn.Sequential(module), precision, plain=plain))
     if precision == str(first.dtype).removeprefix("torch.") and (plain or precision != "float32"):
         return module
     names = networks or [name for name, child in module.named_children() if isinstance(child, PreTrainedModel)] or [""]
@@ -70,7 +72,7 @@ def _lower(block: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
         dtype in (torch.float32, torch.int8) or (dtype == torch.bfloat16 and _has_bfloat16(device))
     )
     for name, layer in block.named_children():
-        if packs and isinstance(layer, nn.Linear) and name != "in_proj":  # `Attention` slices that one's weights
+        if packs and isinstance(layer, nn.Linear):
             setattr(block, name, Int8Linear(layer) if dtype == torch.int8 else PackedLinear(layer, dtype))
         elif dtype.itemsize == 2 and isinstance(layer, nn.Linear | nn.Conv2d):  # cast once, not at each call
             for key, value in list(layer.named_parameters()):

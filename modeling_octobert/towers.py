@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from .fast_layers import UNPADDED_ATTENTION
 from .photos import load_photo
 from .precision import choose_precision, lowered
 from .processing import OctoBertProcessor
@@ -40,19 +41,35 @@ class Towers:
 
     @cached_property
     def text_tower(self) -> Any:
-        return lowered(self.model.text_tower.base_model, self.precision, plain=self._plain)
+        own = self.model.text_tower.base_model
+        tower = lowered(own, self.precision, plain=self._plain)
+        if tower is not own and self.model.device.type == "cpu":
+            tower.set_attn_implementation(UNPADDED_ATTENTION)
+        return tower
 
     @cached_property
-    def twins(self) -> dict[str, nn.Module]:
-        """For the model's `forward`: its other costly parts. Logits keep float32, since 16 bits would show in them."""
+    def twins(self) -> dict[nn.Module, nn.Module]:
+        """For the model's `forward`: its other costly parts. Those near the logits and the boxes keep float32."""
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
-        last = nn.Sequential(model.heads.vocabulary_layer(model.text_tower))
-        twins: dict[str, nn.Module] = {"vocabulary": lowered(last, "float32", plain=False)}
-        if model.config.recipe == "paper":  # its encoder reads some 900 cells for each caption
-            twins["encoder"] = lowered(model.encoder, self.precision, plain=False)
-        return twins
+        parts = {model.heads.vocabulary_layer(model.text_tower): "float32"}
+        if model.config.recipe == "paper":  # these read some 900 cells for each caption
+            parts |= dict.fromkeys([model.embeddings, model.object_decoder, model.text_decoder], "float32")
+            parts[model.encoder] = self.precision
+        return {part: lowered(part, precision, plain=False) for part, precision in parts.items()}
+
+    def answering(self) -> dict[str, Any]:
+        """Arguments for `answer`. A CPU gains nothing from a batch of `paper`, whose padding would move its answers."""
+        singly = self.model.device.type == "cpu" and self.model.config.recipe == "paper"
+        return {"encode_text": self.text, "twins": self.twins} | ({"batch_size": 1} if singly else {})
+
+    def free_vision_weights(self) -> None:
+        """Give the model the twin for its own vision tower. It is then fit for answers only, not for saving."""
+        self.model.vision_tower = self.vision_tower
+        if self.precision != "float32":
+            for parameter in self.vision_tower.parameters():  # one that stayed would keep the whole file mapped
+                parameter.data = parameter.data.clone()
 
     def pixels(self, photo: bytes | Image.Image) -> Tensor:
         return self.processor.normalize(self.processor.resize(load_photo(photo))).to(self.model.device)

@@ -1,15 +1,21 @@
 import copy
 import json
+import weakref
+from unittest import mock
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
+from torch.nn import functional
 
-from modeling_octobert import GroundedFillMaskPipeline, precision
+from modeling_octobert import GroundedFillMaskPipeline, fast_layers, precision
 from modeling_octobert.fast_layers import Int8Linear
+from modeling_octobert.loading import load_checkpoint
 from modeling_octobert.towers import Towers
 
 CPU = torch.device("cpu")
+ATTEND = functional.scaled_dot_product_attention
 needs_onednn = pytest.mark.skipif(not precision._has_onednn(CPU), reason="needs an x86 CPU with AVX2")
 
 
@@ -71,8 +77,8 @@ def test_rows_in_a_batch_as_on_a_gpu_get_their_own_answers(pipes, recipe, photo,
         for image in (photo, other, photo.rotate(180), photo)
         for text in ("A <mask>.", "A red <mask> is here.")
     ]
-    alone = [result["masks"][0] for result in pipe(rows, top_k=2)]
-    monkeypatch.setattr(GroundedFillMaskPipeline, "_rows_at_once", lambda self, size=None: 6)
+    alone = [result["masks"][0] for result in pipe(rows, top_k=2, batch_size=1)]
+    monkeypatch.setattr(Towers, "answering", lambda self: {})
     batched = GroundedFillMaskPipeline(model=pipe.model, processor=pipe.processor, device="cpu", precision="float32")
     sizes = []
     hook = pipe.model.register_forward_pre_hook(lambda _, a, kw: sizes.append(len(kw["input_ids"])), with_kwargs=True)
@@ -87,8 +93,7 @@ def test_rows_in_a_batch_as_on_a_gpu_get_their_own_answers(pipes, recipe, photo,
         batched([*rows[:3], {"image": photo, "text": "A dog."}])
 
 
-def test_a_faulty_line_spoils_no_other_of_its_batch(octobert, checkpoints, flickr, tmp_path, monkeypatch):
-    monkeypatch.setattr(GroundedFillMaskPipeline, "_rows_at_once", lambda self, size=None: 3)
+def test_a_faulty_line_spoils_no_other_of_its_batch(octobert, checkpoints, flickr, tmp_path):
     rows = [{"image": str(flickr / "images/100.jpg"), "text": "A <mask>."}] * 5
     rows[1] = {"image": "absent.jpg", "text": "A <mask>."}
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -106,3 +111,69 @@ def test_the_default_path_answers_nearly_as_the_exact_one_with_or_without_a_mask
     found, wanted = (pipe(row)["masks"][0]["target"]["log_ppl"] for pipe in (fast, exact))
     assert found == pytest.approx(wanted, abs=0.05)
     assert fast({"image": photo, "text": "A red dog.", "phrases": ["dog"]})["phrases"][0]["text"] == "dog"
+
+
+@pytest.mark.parametrize("bits", ["bfloat16", pytest.param("int8", marks=needs_onednn)])
+def test_padding_does_not_move_a_caption_in_few_bits(pipes, bits):
+    """The toy tower is too shallow to show the harm, so its attention is watched as well."""
+    towers = Towers(pipes["compact"].model, pipes["compact"].processor, bits)
+    captions = [towers.processor.encode("A red dog is here. " * count + "A <mask>.").input_ids for count in (0, 5, 2)]
+    with mock.patch.object(functional, "scaled_dot_product_attention", wraps=ATTEND) as attend:
+        together = towers.text(**towers.processor.batch_tokens(captions))
+    assert [call.args[1].shape[2] for call in attend.call_args_list][:3] == [len(ids) for ids in captions]
+    for states, ids in zip(together, captions, strict=True):
+        alone = towers.text(**towers.processor.batch_tokens([ids]))[0]
+        torch.testing.assert_close(states[: len(ids)], alone, atol=1e-4, rtol=0)
+    assert towers.model.text_tower.config._attn_implementation == "sdpa"
+
+
+def test_the_twins_of_the_other_parts_agree_with_them(pipes, recipe, photo, monkeypatch):
+    monkeypatch.setattr(precision, "_has_bfloat16", lambda device: False)
+    monkeypatch.setattr(fast_layers, "_VOCABULARY", 100)
+    model, processor = pipes[recipe].model, pipes[recipe].processor
+    inputs = processor(images=[photo, photo.resize((40, 90))], text=["A <mask>.", "A red dog is here."])
+    twins, ran = Towers(model, processor, "auto").twins, []
+    for twin in twins.values():
+        twin.register_forward_hook(lambda twin, *_: ran.append(twin))
+    with torch.no_grad():
+        fast, exact = model(**inputs, twins=twins), model(**inputs)
+    assert len(set(ran)) == (5 if recipe == "paper" else 1)
+    for name in ("logits", "pred_boxes", "alignment_logits"):
+        torch.testing.assert_close(fast[name], exact[name], atol=1e-4, rtol=1e-4)
+
+
+def test_a_generator_is_not_read_ahead(pipes, photo):
+    """A video's reader hands out one image, which it overwrites."""
+    frames, text = [photo, photo.rotate(180)], "A <mask>."
+
+    def rows(screen):
+        for frame in frames:
+            screen.paste(frame)
+            yield {"image": screen, "text": text}
+
+    wanted = [pipes["compact"]({"image": frame, "text": text}) for frame in frames]
+    assert list(pipes["compact"](rows(photo.copy()))) == wanted
+    assert wanted[0] != wanted[1]
+
+
+def test_a_file_is_decoded_once_and_again_when_it_changes(pipes, recipe, photo, tmp_path):
+    pipe, row = pipes[recipe], {"image": tmp_path / "photo.png", "text": "A <mask>."}
+    for image in (photo.resize((301, 203)), photo.rotate(180).resize((203, 301))):
+        image.save(row["image"])
+        wanted = pipe(row | {"image": image})
+        with mock.patch.object(Image, "open", wraps=Image.open) as decode:
+            assert pipe(row) == pipe(row) == wanted
+        assert decode.call_count == 1
+
+
+@pytest.mark.parametrize("bits", ["float32", "bfloat16", pytest.param("int8", marks=needs_onednn)])
+def test_freeing_the_vision_weights_changes_no_answer(checkpoint, photo, bits):
+    model, processor = load_checkpoint(checkpoint)
+    kept, freed = (
+        GroundedFillMaskPipeline(model=model, processor=processor, device="cpu", precision=bits) for _ in range(2)
+    )
+    row, original = {"image": photo, "text": "A <mask>."}, weakref.ref(model.vision_tower)
+    wanted = kept(row)
+    freed.towers.free_vision_weights()
+    assert freed(row) == wanted
+    assert (original() is None) == (bits != "float32")

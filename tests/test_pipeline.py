@@ -5,6 +5,7 @@ import datasets
 import pytest
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_map_only
 from transformers import pipeline
 
 from modeling_octobert import GroundedFillMaskPipeline
@@ -99,7 +100,9 @@ def test_lists_datasets_and_generators_answer_in_order(pipe, flickr):
     rows = [{"image": str(flickr / f"images/{100 + i}.jpg"), "text": "A" + " red" * i + " <mask>."} for i in range(4)]
     alone = [pipe(row) for row in rows]
     dataset = datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
-    assert pipe(rows, batch_size=3) == list(pipe(dataset)) == list(pipe(iter(rows))) == alone
+    assert pipe(rows, batch_size=1) == list(pipe(iter(rows))) == alone
+    for together in (pipe(rows), pipe(rows, batch_size=3), list(pipe(dataset))):
+        assert together == tree_map_only(float, lambda score: pytest.approx(score, rel=1e-4), alone)
     assert pipe([]) == []
     with pytest.raises(ValueError, match="belongs in the row"):
         pipe(rows[0], targets=["dog"])

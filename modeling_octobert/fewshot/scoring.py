@@ -69,7 +69,7 @@ class ClozeSet:
         """What the model makes of the cases before its learned words have their say."""
         model = self.towers.model
         photos = stack_photos([self.towers.photo(self.items[index].photo.file) for index in batch], model.device)
-        given = {"photo_features": photos, "text_states": self.towers.text(**inputs), **self.towers.twins}
+        given = {"photo_features": photos, "text_states": self.towers.text(**inputs), "twins": self.towers.twins}
         output = model(**inputs, **given, word_positions=masks, output_evidence=True)
         return OctoBertOutput(
             logits=output.logits[:, : model.config.text_config.vocab_size],

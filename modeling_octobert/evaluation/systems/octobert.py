@@ -16,7 +16,7 @@ class OctoBert(System):
     def __init__(self, towers: Towers) -> None:
         self.towers = towers
         self.model, self.processor = towers.model, towers.processor
-        self.parts: dict[str, Any] = {"encode_text": towers.text, **towers.twins}
+        self.parts = towers.answering()
         self.about = {"recipe": self.model.config.recipe, "precision": towers.precision}
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
