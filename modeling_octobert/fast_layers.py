@@ -1,6 +1,7 @@
 """Stand-ins for layers at inference. The linear ones call oneDNN, which PyTorch ships, as `torch.compile` would."""
 
 import math
+import os
 from typing import Any
 
 import torch
@@ -19,6 +20,12 @@ _MIXED_CHANNELS = 32
 _USUAL_ROWS = 256  # only guides the layout of packed weights
 _VOCABULARY = 20_000  # outputs
 _NOTHING_FUSED: tuple[str, list[float], str] = ("none", [], "")
+
+
+def beyond_avx2(*features: str) -> bool:
+    """Whether the processor has one of these, and oneDNN's own setting lets it be used."""
+    allowed = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() != "AVX2"
+    return allowed and any(map(torch.cpu.get_capabilities().get, features))
 
 
 class PackedLinear(nn.Module):
@@ -44,8 +51,7 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        has = torch.cpu.get_capabilities()
-        top = 127 if has.get("avx512_vnni") or has.get("avx_vnni") else 63  # older kernels' sums overflow
+        top = 127 if beyond_avx2("avx512_vnni", "avx_vnni") else 63  # older kernels' sums overflow
         self.rotation = _hadamard(math.gcd(layer.in_features, _MIXED_CHANNELS))
         weight = self._rotated(layer.weight.detach())
         self.scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / top

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from .fast_layers import Int8Linear, PackedLinear, fold
+from .fast_layers import Int8Linear, PackedLinear, beyond_avx2, fold
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
@@ -23,8 +23,7 @@ def _has_onednn(device: torch.device) -> bool:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    has = torch.cpu.get_capabilities()
-    return device.type == "cpu" and bool(has.get("avx512_bf16") or has.get("amx_bf16"))
+    return device.type == "cpu" and beyond_avx2("avx512_bf16", "amx_bf16")
 
 
 def choose_precision(precision: str, device: torch.device, int8: bool = False) -> str:

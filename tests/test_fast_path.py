@@ -1,5 +1,8 @@
 import copy
 import json
+import os
+import subprocess
+import sys
 import weakref
 from unittest import mock
 
@@ -28,10 +31,11 @@ def test_int8_keeps_small_channels_beside_a_huge_one_and_ignores_its_batch():
     torch.manual_seed(0)
     layer, states = nn.Linear(96, 40), torch.randn(3, 7, 96)
     states[..., 5] = 80
+    eight_bits = fast_layers.beyond_avx2("avx512_vnni", "avx_vnni")  # otherwise weights have seven
     with torch.no_grad():
         layer.weight[:, 5] = 0
         fast = Int8Linear(layer)
-        assert error(fast(states), layer(states)) < 0.06
+        assert error(fast(states), layer(states)) < (0.06 if eight_bits else 0.12)
         torch.testing.assert_close(fast(states[1:2]), fast(states)[1:2], atol=1e-4, rtol=1e-4)
 
 
@@ -177,3 +181,21 @@ def test_freeing_the_vision_weights_changes_no_answer(checkpoint, photo, bits):
     freed.towers.free_vision_weights()
     assert freed(row) == wanted
     assert (original() is None) == (bits != "float32")
+
+
+@needs_onednn
+def test_int8_does_not_overflow_with_avx2_only():
+    """In a process of its own, since oneDNN reads the setting once."""
+    script = """
+import torch
+from modeling_octobert.fast_layers import Int8Linear
+from modeling_octobert.precision import choose_precision
+torch.manual_seed(0)
+layer, states = torch.nn.Linear(767, 64).requires_grad_(False), torch.randn(8, 767).sign()
+layer.weight.sign_()
+print(choose_precision("auto", states.device, int8=True))
+print(float((Int8Linear(layer)(states) - layer(states)).abs().max()))
+"""
+    env = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    chosen, worst = subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split()
+    assert chosen == "int8" and float(worst) < 0.01

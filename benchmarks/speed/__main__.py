@@ -10,7 +10,7 @@ from modeling_octobert.loading import best_device
 from modeling_octobert.training.budget import processor_name
 
 from .accuracy import accuracy
-from .answers import answers, start_up
+from .answers import answers, avx2_only, start_up
 from .growth import growth
 from .measuring import Setting
 from .paper import paper
@@ -19,6 +19,7 @@ from .training import training
 
 PARTS = {
     "Answers": answers,
+    "Answers with AVX2 only": avx2_only,
     "Where the time goes": stages,
     "The cost of the fast path": accuracy,
     "Start-up": start_up,

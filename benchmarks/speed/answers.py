@@ -1,19 +1,29 @@
 """The shipped model against the peer: one photo, one more caption, the whole seen test, and the first answer."""
 
 import json
+import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 from transformers import pipeline
 
 from .cases import rows_by_photo
-from .measuring import OCTOBERT, Setting, cost, seconds, spread, table
+from .measuring import AVX2_ONLY, OCTOBERT, Setting, cost, seconds, spread, table
 from .peer import Peer
 
 _PHOTOS = 30
 _STARTS = 3
+
+
+def avx2_only(setting: Setting) -> str:
+    with patch.dict(os.environ, AVX2_ONLY), ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        measured = fresh.submit(answers, setting).result()
+    return f"The same, with both sides held to AVX2 by {', '.join(f'`{name}`' for name in AVX2_ONLY)}. {measured}"
 
 
 def answers(setting: Setting) -> str:
