@@ -103,7 +103,7 @@ class Flickr30kEntities(GroundedPhotos):
 
 
 def _as_json(photo: Photo) -> str:
-    return json.dumps(photo, default=vars)
+    return json.dumps(photo, default=lambda record: {name: getattr(record, name) for name in record.__slots__})
 
 
 def _fingerprint(splits: dict[str, list[Photo]]) -> str:

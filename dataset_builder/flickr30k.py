@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -144,7 +145,7 @@ def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> Capt
     for match in _PHRASE.finditer(line):
         chain, types, words = match.groups()
         text += line[cursor : match.start()]
-        phrases.append(Phrase(len(text), len(text) + len(words), types[1:].split("/"), chains.get(int(chain), [])))
+        phrases.append(Phrase(len(text), len(text) + len(words), _types(types), chains.get(int(chain), [])))
         text += words
         cursor = match.end()
     text += line[cursor:]
@@ -152,6 +153,12 @@ def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> Capt
         raise ValueError(f"caption {number} has a phrase that is not marked as [/EN#chain/type words]")
     check_box_count(sum(len(phrase.boxes) for phrase in phrases))
     return Caption(number, checked_caption(text), phrases)
+
+
+@lru_cache
+def _types(markup: str) -> list[str]:
+    """Shared, like an entity's boxes, since half a million phrases are held at once."""
+    return markup[1:].split("/")
 
 
 def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
@@ -166,8 +173,9 @@ def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
             y1 * height / photo.height,
         ]
 
+    scaled = {id(p.boxes): [scale(box) for box in p.boxes] for caption in photo.captions for p in caption.phrases}
     captions = [
-        replace(caption, phrases=[replace(p, boxes=[scale(box) for box in p.boxes]) for p in caption.phrases])
+        replace(caption, phrases=[replace(p, boxes=scaled[id(p.boxes)]) for p in caption.phrases])
         for caption in photo.captions
         if caption.number not in unrelated
     ]

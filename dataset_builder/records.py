@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 Box = list[float]  # x0, y0, x1, y1 in pixels of the upright photo
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Phrase:
     """`text[start:end]` of a caption. It has no boxes if it names the scene or nothing visible."""
 
@@ -15,7 +15,7 @@ class Phrase:
     boxes: list[Box]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Case:
     """A cloze case: mask `text[start:end]`, then name `word` and find `boxes`."""
 
@@ -25,7 +25,7 @@ class Case:
     boxes: list[Box]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Caption:
     number: int  # counts from 1 within its photo, and survives the removal of other captions
     text: str
@@ -33,7 +33,7 @@ class Caption:
     cases: list[Case] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Photo:
     photo_id: str
     width: int

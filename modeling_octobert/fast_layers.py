@@ -51,10 +51,12 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        top = 127 if beyond_avx2("avx512_vnni", "avx_vnni") else 63  # older kernels' sums overflow
         self.rotation = _hadamard(math.gcd(layer.in_features, _MIXED_CHANNELS))
         weight = self._rotated(layer.weight.detach())
-        self.scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-12) / top
+        largest = weight.abs().amax(dim=1)
+        if not beyond_avx2("avx512_vnni", "avx_vnni"):  # older kernels add each two neighbours' products in 16 bits
+            largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(dim=1))
+        self.scales = largest.clamp(min=1e-12) / 127
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
         whole = weight.div_(self.scales[:, None]).round_()
         self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [_USUAL_ROWS, layer.in_features])
@@ -88,8 +90,10 @@ def _attend_unpadded(
 
     Padding moves the last bit of a sum, and twelve layers of 16 or 8 bits grow that to tenths of a log-probability.
     """
+    if mask is None:
+        return functional.scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2), None
     mixed = torch.zeros_like(query)
-    for row, length in enumerate([query.shape[2]] * len(query) if mask is None else mask[:, 0, 0].sum(dim=1).tolist()):
+    for row, length in enumerate(mask[:, 0, 0].sum(dim=1).tolist()):
         q, k, v = (part[row, None, :, :length] for part in (query, key, value))
         mixed[row, None, :, :length] = functional.scaled_dot_product_attention(q, k, v, scale=scaling)
     return mixed.transpose(1, 2), None

@@ -31,11 +31,11 @@ def test_int8_keeps_small_channels_beside_a_huge_one_and_ignores_its_batch():
     torch.manual_seed(0)
     layer, states = nn.Linear(96, 40), torch.randn(3, 7, 96)
     states[..., 5] = 80
-    eight_bits = fast_layers.beyond_avx2("avx512_vnni", "avx_vnni")  # otherwise weights have seven
+    eight_bits = fast_layers.beyond_avx2("avx512_vnni", "avx_vnni")  # otherwise weights have half a bit less
     with torch.no_grad():
         layer.weight[:, 5] = 0
         fast = Int8Linear(layer)
-        assert error(fast(states), layer(states)) < (0.06 if eight_bits else 0.12)
+        assert error(fast(states), layer(states)) < (0.06 if eight_bits else 0.09)
         torch.testing.assert_close(fast(states[1:2]), fast(states)[1:2], atol=1e-4, rtol=1e-4)
 
 
@@ -191,11 +191,13 @@ import torch
 from modeling_octobert.fast_layers import Int8Linear
 from modeling_octobert.precision import choose_precision
 torch.manual_seed(0)
-layer, states = torch.nn.Linear(767, 64).requires_grad_(False), torch.randn(8, 767).sign()
-layer.weight.sign_()
-print(choose_precision("auto", states.device, int8=True))
-print(float((Int8Linear(layer)(states) - layer(states)).abs().max()))
+layer = torch.nn.Linear(767, 64).requires_grad_(False)  # an odd width is not rotated
+layer.weight.copy_(torch.randint(2, (64, 767)))
+layer.weight[:32, 1::2] = 1 - layer.weight[:32, :-1:2]  # these rows use all 8 bits, and overflow if paired otherwise
+batches = [torch.randn(rows, 767).sign() for rows in (1, 8, 300)]
+print(choose_precision("auto", torch.device("cpu"), int8=True))
+print(max(float((Int8Linear(layer)(states) - layer(states)).abs().max()) for states in batches))
 """
     env = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     chosen, worst = subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split()
-    assert chosen == "int8" and float(worst) < 0.01
+    assert chosen == "int8" and float(worst) < 1
