@@ -60,7 +60,7 @@ class Towers:
         return {part: lowered(part, precision, plain=False) for part, precision in parts.items()}
 
     def answering(self) -> dict[str, Any]:
-        """Arguments for `answer`. A CPU gains nothing from a batch of `paper`, whose padding would move its answers."""
+        """Arguments for `answer`. A CPU gains little from a batch of `paper`, whose padding would move its answers."""
         singly = self.model.device.type == "cpu" and self.model.config.recipe == "paper"
         return {"encode_text": self.text, "twins": self.twins} | ({"batch_size": 1} if singly else {})
 
