@@ -3,12 +3,12 @@
 import argparse
 import json
 import sys
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from hub_scripts.cli import add_precision_flag, hide_weight_bars, one_line
-from hub_scripts.rows import numbered_lines, read_row
+from hub_scripts.rows import in_batches, numbered_lines, read_row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,9 +76,8 @@ def _run_file(args: argparse.Namespace) -> int:
     from modeling_octobert.pipeline import BATCH_ROWS
 
     pipeline, failed = _pipeline(args), False
-    lines = chain([first], lines)
     size = BATCH_ROWS if args.input.is_file() else 1  # a pipe's writer may be waiting for the answer
-    while batch := list(islice(lines, size)):
+    for batch in in_batches(chain([first], lines), size):
         for (number, _), result in zip(batch, _results(pipeline, args.input, batch), strict=True):
             if "error" in result:
                 failed = True

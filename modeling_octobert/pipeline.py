@@ -19,7 +19,7 @@ from .towers import Towers
 
 BATCH_ROWS = 32
 
-_RECENT_PHOTOS = 16
+_RECENT_PHOTOS = BATCH_ROWS  # a batch with a faulty row is gone through again
 _GPU_PHOTOS = 16
 _RECENT_FILES = 4
 _FILE_BYTES = 2**25  # larger ones are not remembered

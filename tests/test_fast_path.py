@@ -12,6 +12,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
+from dataset_builder.text_files import MAX_TEXT_BYTES
 from modeling_octobert import GroundedFillMaskPipeline, fast_layers, precision
 from modeling_octobert.fast_layers import Int8Linear
 from modeling_octobert.loading import load_checkpoint
@@ -106,6 +107,15 @@ def test_a_faulty_line_spoils_no_other_of_its_batch(octobert, checkpoints, flick
     )
     assert status == 1 and "line 2" in err
     assert ["error" in json.loads(line) for line in out.splitlines()] == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("count", [2, 32, 35])
+def test_the_rows_before_an_overlong_line_are_answered(octobert, checkpoints, flickr, tmp_path, count):
+    row = json.dumps({"image": str(flickr / "images/100.jpg"), "text": "A <mask>."})
+    (file := tmp_path / "rows.jsonl").write_text(f"{row}\n" * count + "x" * (MAX_TEXT_BYTES + 1))
+    status, out, err = octobert("predict", "--input", file, "--json", "--model", checkpoints["compact"])
+    assert status == 1 and f"line {count + 1} is longer" in err
+    assert ["masks" in json.loads(line) for line in out.splitlines()] == [True] * count
 
 
 def test_the_default_path_answers_nearly_as_the_exact_one_with_or_without_a_mask(pipes, recipe, photo):

@@ -152,9 +152,9 @@ def test_recent_photos_are_remembered_by_content_up_to_a_bound(pipe):
         assert len(calls) == 1
         ask(0, (4, 8))
         assert len(calls) == 2
-        for grey in [*range(1, 17), 0]:
+        for grey in [*range(1, 33), 0]:
             ask(grey)
-        assert len(calls) == 19
+        assert len(calls) == 35
 
 
 def test_a_pipeline_in_half_precision_can_be_saved(checkpoints, tmp_path):
