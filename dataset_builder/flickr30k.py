@@ -173,7 +173,8 @@ def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
             y1 * height / photo.height,
         ]
 
-    scaled = {id(p.boxes): [scale(box) for box in p.boxes] for caption in photo.captions for p in caption.phrases}
+    entities = {id(p.boxes): p.boxes for caption in photo.captions for p in caption.phrases}
+    scaled = {key: [scale(box) for box in boxes] for key, boxes in entities.items()}
     captions = [
         replace(caption, phrases=[replace(p, boxes=scaled[id(p.boxes)]) for p in caption.phrases])
         for caption in photo.captions

@@ -53,7 +53,7 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.rotation = _hadamard(math.gcd(layer.in_features, _MIXED_CHANNELS))
         weight = self._rotated(layer.weight.detach())
-        largest = weight.abs().amax(dim=1)
+        largest = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1))
         if not beyond_avx2("avx512_vnni", "avx_vnni"):  # older kernels add each two neighbours' products in 16 bits
             largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(dim=1))
         self.scales = largest.clamp(min=1e-12) / 127

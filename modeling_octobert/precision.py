@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -49,8 +49,6 @@ def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain:
     precision already is returned as it is; in float32 it gets the faster layers too, unless `plain`.
     """
     first = next(module.parameters())
-    if isinstance(module, nn.Linear):  # layers are replaced in their parent
-        return cast(Module, lowered(nn.Sequential(module), precision, plain=plain))
     if precision == str(first.dtype).removeprefix("torch.") and (plain or precision != "float32"):
         return module
     names = networks or [name for name, child in module.named_children() if isinstance(child, PreTrainedModel)] or [""]

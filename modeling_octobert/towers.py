@@ -53,11 +53,13 @@ class Towers:
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
-        parts = {model.heads.vocabulary_layer(model.text_tower): "float32"}
+        last = model.heads.vocabulary_layer(model.text_tower)
+        twins: dict[nn.Module, nn.Module] = {last: lowered(nn.Sequential(last), "float32", plain=False)}
         if model.config.recipe == "paper":  # these read some 900 cells for each caption
-            parts |= dict.fromkeys([model.embeddings, model.object_decoder, model.text_decoder], "float32")
-            parts[model.encoder] = self.precision
-        return {part: lowered(part, precision, plain=False) for part, precision in parts.items()}
+            twins[model.encoder] = lowered(model.encoder, self.precision, plain=False)
+            for part in (model.embeddings, model.object_decoder, model.text_decoder):
+                twins[part] = lowered(part, "float32", plain=False)
+        return twins
 
     def answering(self) -> dict[str, Any]:
         """Arguments for `answer`. A CPU gains little from a batch of `paper`, whose padding would move its answers."""

@@ -19,7 +19,6 @@ from modeling_octobert.loading import load_checkpoint
 from modeling_octobert.towers import Towers
 
 CPU = torch.device("cpu")
-ATTEND = functional.scaled_dot_product_attention
 needs_onednn = pytest.mark.skipif(not precision._has_onednn(CPU), reason="needs an x86 CPU with AVX2")
 
 
@@ -132,7 +131,8 @@ def test_padding_does_not_move_a_caption_in_few_bits(pipes, bits):
     """The toy tower is too shallow to show the harm, so its attention is watched as well."""
     towers = Towers(pipes["compact"].model, pipes["compact"].processor, bits)
     captions = [towers.processor.encode("A red dog is here. " * count + "A <mask>.").input_ids for count in (0, 5, 2)]
-    with mock.patch.object(functional, "scaled_dot_product_attention", wraps=ATTEND) as attend:
+    attend = mock.Mock(wraps=functional.scaled_dot_product_attention)
+    with mock.patch.object(functional, "scaled_dot_product_attention", attend):
         together = towers.text(**towers.processor.batch_tokens(captions))
     assert [call.args[1].shape[2] for call in attend.call_args_list][:3] == [len(ids) for ids in captions]
     for states, ids in zip(together, captions, strict=True):

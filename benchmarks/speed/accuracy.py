@@ -11,11 +11,11 @@ from .measuring import AVX2_ONLY, OCTOBERT, Setting, cost, table
 def accuracy(setting: Setting) -> str:
     """Nothing is timed here. The results stay in the work folder, so this part resumes."""
     scores = {}
-    for name in ("float32", "bfloat16", "int8", "int8 with AVX2 only"):
-        precision, _, capped = name.partition(" ")
+    for precision, caps in (("float32", {}), ("bfloat16", {}), ("int8", {}), ("int8", AVX2_ONLY)):
+        name = f"{precision} with AVX2 only" if caps else precision
         if not (folder := setting.work / name).joinpath("scores.json").exists():
             flags = ["--splits", "seen_test", "phrases", "--precision", precision]
-            with patch.dict(os.environ, AVX2_ONLY if capped else {}):
+            with patch.dict(os.environ, caps):
                 cost(*OCTOBERT, "evaluate", "--data", setting.data, "--output", folder, *flags)
         found = read_results(folder).report["scores"]
         scores[name] = found["seen_test"]["log_gppl_all"], 100 * found["phrases"]["recall_at_1_any_box"]

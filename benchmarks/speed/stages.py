@@ -20,8 +20,8 @@ def stages(setting: Setting) -> str:
     towers, model = ours.towers, ours.model
     spent: dict[str, float] = {}
     watched = {
-        "Reading the photo and the caption": (ours, "preprocess"),
-        "Resizing": (towers, "pixels"),
+        "Reading the row, and resizing its photo": (ours, "preprocess"),
+        "Normalising the pixels": (towers, "pixels"),
         "OWL-ViT": (towers.vision_tower, "patches"),
         "Choosing regions": (towers.vision_tower, "regions"),
         "RoBERTa": (towers, "text"),
