@@ -6,10 +6,11 @@ from pathlib import Path
 from dataset_builder.prepared import load_split
 from grounded_perplexity.scores import score_case, summarize
 from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert.checkpoints.loading import load_checkpoint
 from modeling_octobert.evaluation.cloze import run_cases
 from modeling_octobert.evaluation.systems.octobert import OctoBert
-from modeling_octobert.loading import load_checkpoint
-from modeling_octobert.training.cached_towers import DEFAULT_CACHE, CachedTowers
+from modeling_octobert.features.cached_backend import DEFAULT_CACHE, CachedBackend
+from modeling_octobert.model.predictor import Predictor
 
 
 def main() -> None:
@@ -24,7 +25,8 @@ def main() -> None:
     model.config.box_threshold = model.config.box_relative_threshold = 0.1
     cases = list(
         run_cases(
-            OctoBert(CachedTowers(model, processor, options.cache_dir, "auto")), load_split(options.data, "tune") or []
+            OctoBert(Predictor(CachedBackend(model, processor, options.cache_dir, "auto"))),
+            load_split(options.data, "tune") or [],
         )
     )
     print("box_threshold  box_relative_threshold  IoU All  IoU Any  boxes a case")

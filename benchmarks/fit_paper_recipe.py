@@ -18,19 +18,20 @@ import datasets
 import torch
 from transformers import set_seed
 
+from dataset_builder.gova_words import WORD
 from dataset_builder.prepared import load_split
-from dataset_builder.words import WORD
 from grounded_perplexity.scores import summarize
 from modeling_octobert.evaluation.cloze import run_cases
 from modeling_octobert.evaluation.systems.octobert import OctoBert
-from modeling_octobert.records import PhotoFeatures
-from modeling_octobert.towers import Towers
+from modeling_octobert.features.masking import FUNCTION_WORDS, paper_masking
+from modeling_octobert.model.paper import PAPER
+from modeling_octobert.model.predictor import Predictor
+from modeling_octobert.model.tensors import PhotoFeatures
+from modeling_octobert.model.torch_backend import TorchBackend
 from modeling_octobert.training.arguments import training_arguments
-from modeling_octobert.training.examples import Example, Pairs, PaperExamples, text_batch
+from modeling_octobert.training.examples import Pairs, PaperExamples, TrainingExample, text_batch
 from modeling_octobert.training.fresh_model import ModelSettings, fresh_config, fresh_model
 from modeling_octobert.training.learner import Learner
-from modeling_octobert.training.masking import FUNCTION_WORDS, paper_masking
-from modeling_octobert.training.recipes import RECIPES
 from modeling_octobert.training.schedule import Schedule
 from modeling_octobert.training.trainer import OctoBertTrainer
 
@@ -41,17 +42,19 @@ BATCH_SIZE = 8
 
 
 class FixedPhotos(PaperExamples):
-    def __init__(self, pairs: Pairs, towers: Towers) -> None:
+    def __init__(self, pairs: Pairs, backend: TorchBackend) -> None:
         super().__init__(pairs, augmented=False)
         inputs = pairs.processor(images=[pairs.photo_file(photo) for photo in range(len(pairs.images))])
         with torch.no_grad():
-            self.features = towers.model.encode_photos(inputs.pixel_values, inputs.pixel_mask)
+            self.features = backend.model.encode_photos(inputs.pixel_values, inputs.pixel_mask)
 
-    def get(self, index: int, step: int, rng: random.Random) -> Example:
+    def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
         pair = self.pairs[index]
-        return Example(step, pair, paper_masking(pair.caption, pair.phrases, self.pairs.processor.tokenizer, rng))
+        return TrainingExample(
+            step, pair, paper_masking(pair.caption, pair.phrases, self.pairs.processor.tokenizer, rng)
+        )
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         photos = [example.pair.photo for example in examples]
         features = PhotoFeatures(*(part[photos] for part in self.features))
         return text_batch(self.pairs.processor, examples) | {"photo_features": features}
@@ -81,22 +84,22 @@ def main() -> int:
         parser.error("the pretrain split is empty")
     rows = [first_caption_with_cases(row) for row in split.shuffle(seed=0).select(range(options.photos))]
     set_seed(0)
-    towers = Towers(*fresh_model(fresh_config(SETTINGS), SETTINGS))
-    examples = FixedPhotos(Pairs(datasets.Dataset.from_list(rows, split.features), towers.processor), towers)
+    backend = TorchBackend(*fresh_model(fresh_config(SETTINGS), SETTINGS))
+    examples = FixedPhotos(Pairs(datasets.Dataset.from_list(rows, split.features), backend.processor), backend)
     flags = f"""--max_steps {options.steps} --per_device_train_batch_size {BATCH_SIZE} --learning_rate 1e-3 --use_cpu
         --warmup_steps 0.05 --adam_beta2 0.98 --logging_steps 250 --eval_strategy no --save_strategy no"""
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        args = training_arguments(RECIPES["paper"].defaults, Path(scratch), flags.split())
+        args = training_arguments(PAPER.training, Path(scratch), flags.split())
         schedule = Schedule(examples, BATCH_SIZE, options.steps, args.seed)
-        learner = Learner("paper", towers.model, towers.processor, examples, lambda: OctoBert(towers))
+        learner = Learner("paper", backend.model, backend.processor, examples, lambda: OctoBert(Predictor(backend)))
         OctoBertTrainer(learner, args=args, train_dataset=schedule).train()
     print(f"{options.photos} photos, {options.steps} steps, {time.perf_counter() - started:.0f} s")
 
-    towers.model.eval()
+    backend.model.eval()
     swapped = [row | {"image": other["image"]} for row, other in zip(rows, rows[1:] + rows[:1], strict=True)]
-    scores = {"own photo": summarize(list(run_cases(OctoBert(towers), rows)))}
-    scores["another's photo"] = summarize(list(run_cases(OctoBert(towers), swapped)))
+    scores = {"own photo": summarize(list(run_cases(OctoBert(Predictor(backend)), rows)))}
+    scores["another's photo"] = summarize(list(run_cases(OctoBert(Predictor(backend)), swapped)))
     for name, s in scores.items():
         print(f"{name}: {s['cases']} cases, HR@1 {s['hr_at_1']:.3f}, IoU {s['iou_all']:.3f}/{s['iou_any']:.3f} All/Any")
     own = scores["own photo"]

@@ -11,10 +11,10 @@ from typing import Any
 from dataset_builder.prepared import read_manifest
 from hub_scripts.cli import main as octobert
 from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert.checkpoints.budget import read_budget
+from modeling_octobert.checkpoints.loading import folder_digest
 from modeling_octobert.evaluation.results import read_results
-from modeling_octobert.loading import folder_digest
-from modeling_octobert.training.budget import read_budget
-from modeling_octobert.training.cached_towers import DEFAULT_CACHE
+from modeling_octobert.features.cached_backend import DEFAULT_CACHE
 
 CLOZE = ["seen_test", "unseen_test"]
 EXTRA = ["seen_shuffled", "unseen_shuffled", "wide_test"]

@@ -14,8 +14,8 @@ from typing import Any
 from transformers import pipeline
 
 from modeling_octobert import learn_word
-from modeling_octobert.fewshot.material import Material
-from modeling_octobert.training.budget import processor_name
+from modeling_octobert.checkpoints.budget import processor_name
+from modeling_octobert.experiments.fewshot.cases import FewShotData
 
 
 def compare(title: str, repeats: int, predict: Callable[[int], Any], learn: Callable[[int], Any]) -> None:
@@ -38,7 +38,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         examples, questions = [], []
-        for item in Material(options.data, [options.word]).shots(options.word, 8, seed=0):
+        for item in FewShotData(options.data, [options.word]).shots(options.word, 8, seed=0):
             (photo := Path(scratch, f"{item.photo_id}.jpg")).write_bytes(item.photo.file)
             text, (start, end) = item.caption["text"], item.span
             examples.append({"image": str(photo), "text": text})
@@ -67,7 +67,7 @@ def main() -> None:
             lambda turn: type(loaded)(model=model, processor=processor, device=model.device)(questions),
             lambda turn: learn_word(model, processor, options.word, examples),
         )
-        print(f"{processor_name(model.device)}, {loaded.towers.precision}")
+        print(f"{processor_name(model.device)}, {loaded.predictor.backend.precision}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from .faults import Faults
 from .jsonl import read_jsonl
 from .mdetr import read_mdetr
 from .photo_files import PhotoFile, PhotoFinder
-from .records import Caption, Photo
+from .records import AnnotatedCaption, AnnotatedPhoto
 
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "mdetr"}
 TEST_SHARE = 0.2  # of the photos, where nothing states a split
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def read_annotations(
     files: Mapping[str | None, Path], images: Path | None = None, seed: int = 0, skip_faulty: bool = False
-) -> dict[str, list[Photo]]:
+) -> dict[str, list[AnnotatedPhoto]]:
     """Train, validation and test. `files` has each file under its split, or under None if its rows decide."""
     finder, faults = PhotoFinder(images), Faults()
     entries: dict[PhotoFile, list[Entry]] = defaultdict(list)
@@ -51,10 +51,12 @@ def read_annotations(
     if not stated and len(ordered) > 1:
         drawn = random.Random(f"{seed}/test").sample(ordered, max(1, round(TEST_SHARE * len(ordered))))
         split_of = dict.fromkeys(drawn, "test")
-    splits: dict[str, list[Photo]] = {"train": [], "validation": [], "test": []}
+    splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "validation": [], "test": []}
     for photo, photo_id in zip(ordered, _ids(photo.path.stem for photo in ordered), strict=True):
-        captions = [Caption(number, entry.text, entry.phrases) for number, entry in enumerate(entries[photo], 1)]
-        splits[split_of.get(photo, "train")].append(Photo(photo_id, *photo.size, captions, str(photo.path)))
+        captions = [
+            AnnotatedCaption(number, entry.text, entry.phrases) for number, entry in enumerate(entries[photo], 1)
+        ]
+        splits[split_of.get(photo, "train")].append(AnnotatedPhoto(photo_id, *photo.size, captions, str(photo.path)))
     return splits
 
 

@@ -13,7 +13,7 @@ from datasets import Features, Image, List, Value
 
 from .flickr30k import read_splits
 from .gova import default_held_out, gova_splits
-from .records import Photo
+from .records import AnnotatedPhoto
 from .word_lists import Words, read_words
 
 CONFIGS = ("gova", "grounded")
@@ -49,7 +49,7 @@ class GroundedPhotos(datasets.GeneratorBasedBuilder):
     BUILDER_CONFIG_CLASS = GroundedPhotosConfig
     BUILDER_CONFIGS = [GroundedPhotosConfig(name=name) for name in CONFIGS]  # noqa: RUF012
 
-    def __init__(self, photos: dict[str, list[Photo]], config_name: str, **kwargs: Any) -> None:
+    def __init__(self, photos: dict[str, list[AnnotatedPhoto]], config_name: str, **kwargs: Any) -> None:
         self.photos = photos
         super().__init__(config_name=config_name, fingerprint=_fingerprint(photos), **kwargs)
 
@@ -102,11 +102,11 @@ class Flickr30kEntities(GroundedPhotos):
         )
 
 
-def _as_json(photo: Photo) -> str:
+def _as_json(photo: AnnotatedPhoto) -> str:
     return json.dumps(photo, default=lambda record: {name: getattr(record, name) for name in record.__slots__})
 
 
-def _fingerprint(splits: dict[str, list[Photo]]) -> str:
+def _fingerprint(splits: dict[str, list[AnnotatedPhoto]]) -> str:
     digest = hashlib.sha256()
     for split, photos in splits.items():
         digest.update(split.encode())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .faults import brief
 from .photo_files import PhotoFile
-from .records import Box, Phrase
+from .records import AnnotatedPhrase, Box
 
 MAX_WORDS = 254  # the model reads 256 tokens, two of them its own, and a word is at least one
 MAX_CHARACTERS = 25_600
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     place: str
     photo: PhotoFile
     text: str
-    phrases: list[Phrase]
+    phrases: list[AnnotatedPhrase]
     split: str | None = None
 
 

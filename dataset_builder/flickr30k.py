@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from .entries import check_box_count, checked_caption
 from .faults import Faults, brief
 from .photo_files import check_photo, files_below, note_absent
-from .records import Box, Caption, Photo, Phrase
+from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Box
 from .text_files import list_rows, naming, read_small
 
 SPLIT_LISTS = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
@@ -27,7 +27,7 @@ _PHRASE = re.compile(r"\[/EN#(\d+)((?:/[^\s/\[\]]+)+) +([^\s\[\]](?:[^\[\]]*[^\s
 Folder = Path | zipfile.Path
 
 
-def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = False) -> dict[str, list[Photo]]:
+def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = False) -> dict[str, list[AnnotatedPhoto]]:
     """The official splits, cut down to the photos at hand, with boxes in those photos' pixels.
 
     `source` is annotations.zip or the folder that holds it (or its unpacked folders) and the split lists.
@@ -43,7 +43,7 @@ def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = Fa
     if wanted.isdisjoint(files):
         example = min(wanted, default="<id>")
         raise FileNotFoundError(f"{images}: holds none of the photos in the split lists, such as {example}.jpg")
-    splits: dict[str, list[Photo]] = {split: [] for split in listed}
+    splits: dict[str, list[AnnotatedPhoto]] = {split: [] for split in listed}
     faults = Faults()
     with open_annotations(source) as annotations:
         for split, ids in listed.items():
@@ -90,7 +90,7 @@ def _open_archive(file: Path) -> Iterator[zipfile.ZipFile]:
         yield archive
 
 
-def read_photo(annotations: Folder, photo_id: str) -> Photo:
+def read_photo(annotations: Folder, photo_id: str) -> AnnotatedPhoto:
     """One photo's captions, with boxes in the pixels of the size that its XML states."""
     xml_file = annotations / "Annotations" / f"{photo_id}.xml"
     with _naming(xml_file):
@@ -101,7 +101,7 @@ def read_photo(annotations: Folder, photo_id: str) -> Photo:
         if not lines:
             raise ValueError("it holds no caption")
         captions = [_parse_caption(number, line, chains) for number, line in enumerate(lines, 1)]
-    return Photo(photo_id, width, height, captions)
+    return AnnotatedPhoto(photo_id, width, height, captions)
 
 
 @contextmanager
@@ -140,19 +140,19 @@ def _number(element: ElementTree.Element, path: str) -> float:
     return float(text)
 
 
-def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> Caption:
+def _parse_caption(number: int, line: str, chains: dict[int, list[Box]]) -> AnnotatedCaption:
     text, phrases, cursor = "", [], 0
     for match in _PHRASE.finditer(line):
         chain, types, words = match.groups()
         text += line[cursor : match.start()]
-        phrases.append(Phrase(len(text), len(text) + len(words), _types(types), chains.get(int(chain), [])))
+        phrases.append(AnnotatedPhrase(len(text), len(text) + len(words), _types(types), chains.get(int(chain), [])))
         text += words
         cursor = match.end()
     text += line[cursor:]
     if re.search(r"[\[\]]|/EN#", text):
         raise ValueError(f"caption {number} has a phrase that is not marked as [/EN#chain/type words]")
     check_box_count(sum(len(phrase.boxes) for phrase in phrases))
-    return Caption(number, checked_caption(text), phrases)
+    return AnnotatedCaption(number, checked_caption(text), phrases)
 
 
 @lru_cache
@@ -161,7 +161,7 @@ def _types(markup: str) -> list[str]:
     return markup[1:].split("/")
 
 
-def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
+def _fit_to_file(photo: AnnotatedPhoto, file: Path, unrelated: set[int]) -> AnnotatedPhoto:
     width, height = check_photo(file).size
 
     def scale(box: Box) -> Box:
@@ -180,7 +180,7 @@ def _fit_to_file(photo: Photo, file: Path, unrelated: set[int]) -> Photo:
         for caption in photo.captions
         if caption.number not in unrelated
     ]
-    return Photo(photo.photo_id, width, height, captions, str(file.absolute()))
+    return AnnotatedPhoto(photo.photo_id, width, height, captions, str(file.absolute()))
 
 
 def _read_lists(folder: Path) -> tuple[dict[str, list[str]], dict[str, set[int]]]:

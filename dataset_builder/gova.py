@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .records import Caption, Case, Photo, Phrase
-from .words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, WORD, fold, in_any_number, mentions
+from .gova_words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, WORD, fold, in_any_number, mentions
+from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Case
 
 SEEN_CASES = 80  # a word; this and the next two are the paper's quotas
 UNSEEN_CASES = 50
@@ -27,14 +27,14 @@ class Occurrence(NamedTuple):
     case: Case
 
 
-def default_held_out(train: list[Photo]) -> list[str]:
+def default_held_out(train: list[AnnotatedPhoto]) -> list[str]:
     """The paper's words, and the subset words too if most of the paper's miss its test quota."""
     found = _occurrences(train, PAPER_UNSEEN_WORDS)
     enough = 2 * sum(len(found[word]) >= UNSEEN_CASES for word in PAPER_UNSEEN_WORDS) > len(PAPER_UNSEEN_WORDS)
     return sorted(PAPER_UNSEEN_WORDS + (() if enough else SUBSET_UNSEEN_WORDS))
 
 
-def commonest_words(grounded: dict[str, list[Photo]], held_out: Sequence[str]) -> list[str]:
+def commonest_words(grounded: dict[str, list[AnnotatedPhoto]], held_out: Sequence[str]) -> list[str]:
     """Seen words for other data: as many as the paper has, of the words that most often end a boxed phrase."""
     forms, counts = in_any_number(held_out), Counter[str]()
     for photo in grounded["train"] or grounded["validation"] + grounded["test"]:
@@ -51,12 +51,12 @@ def paper_seen_words(held_out: Sequence[str]) -> list[str]:
 
 
 def gova_splits(
-    grounded: dict[str, list[Photo]],
+    grounded: dict[str, list[AnnotatedPhoto]],
     held_out: Sequence[str],
     seed: int,
     seen: Sequence[str] | None = None,
     typed: bool = False,
-) -> dict[str, list[Photo]]:
+) -> dict[str, list[AnnotatedPhoto]]:
     """`typed` captions have punctuation against their words, where Flickr30K's have it spaced off."""
     train, reported = grounded["train"], grounded["validation"] + grounded["test"]
     forms = in_any_number(held_out)
@@ -87,13 +87,15 @@ def gova_splits(
     }
 
 
-def _words(caption: Caption, phrase: Phrase, typed: bool) -> Iterator[re.Match[str]]:
+def _words(caption: AnnotatedCaption, phrase: AnnotatedPhrase, typed: bool) -> Iterator[re.Match[str]]:
     if not typed:
         return _SPACED_WORD.finditer(caption.text, phrase.start, phrase.end)
     return (word for word in _TYPED_WORD.finditer(caption.text, phrase.start) if word.end() <= phrase.end)
 
 
-def _occurrences(photos: list[Photo], words: Collection[str], typed: bool = False) -> dict[str, list[Occurrence]]:
+def _occurrences(
+    photos: list[AnnotatedPhoto], words: Collection[str], typed: bool = False
+) -> dict[str, list[Occurrence]]:
     """For each word, its first place in each caption inside a phrase that has boxes.
 
     As in the authors' pool, "Man" is no case of "man". Nor is a part of a compound such as "blond-haired".
@@ -117,7 +119,7 @@ def _shuffled(ids: Iterable[str], seed: int, purpose: str) -> list[str]:
     return ordered
 
 
-def _draw_seen(photos: list[Photo], words: Sequence[str], seed: int, typed: bool) -> list[Occurrence]:
+def _draw_seen(photos: list[AnnotatedPhoto], words: Sequence[str], seed: int, typed: bool) -> list[Occurrence]:
     return [
         occurrence
         for word, found in _occurrences(photos, words, typed).items()
@@ -144,7 +146,9 @@ def _divide_unseen(found: dict[str, list[Occurrence]], seed: int) -> tuple[list[
     return [case for cases in found.values() for case in cases if case.photo_id not in test_ids], test
 
 
-def _with_cases(photos: list[Photo], occurrences: list[Occurrence], keep_all_captions: bool = False) -> list[Photo]:
+def _with_cases(
+    photos: list[AnnotatedPhoto], occurrences: list[Occurrence], keep_all_captions: bool = False
+) -> list[AnnotatedPhoto]:
     cases = defaultdict(list)
     for found in sorted(occurrences, key=lambda found: found.case.start):
         cases[found.photo_id, found.caption].append(found.case)

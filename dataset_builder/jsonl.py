@@ -19,7 +19,7 @@ from .entries import (
 )
 from .faults import Faults, brief
 from .photo_files import PhotoFinder
-from .records import Phrase
+from .records import AnnotatedPhrase
 from .text_files import json_row, numbered_lines
 
 FORMAT_VERSION = 1
@@ -68,7 +68,7 @@ def _read_row(row: dict[str, Any], place: str, file: Path, photos: PhotoFinder, 
                 phrases.setdefault(_span(phrase, text), []).extend(boxes)
     if not (photo and text) or len(faults) > earlier:
         return None
-    found = [Phrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())]
+    found = [AnnotatedPhrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())]
     return Entry(place, photo, text, found, _SPLITS[split])
 
 

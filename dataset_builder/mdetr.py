@@ -20,7 +20,7 @@ from .entries import (
 )
 from .faults import Faults, brief
 from .photo_files import PhotoFile, PhotoFinder, note_absent
-from .records import Phrase
+from .records import AnnotatedPhrase
 from .text_files import naming
 
 MAX_JSON_BYTES = 2_000_000_000
@@ -108,4 +108,6 @@ def _read_caption(
     check_box_count(sum(map(len, phrases.values())))
     if len(faults) > earlier:
         return None
-    return Entry(place, photo, text, [Phrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())])
+    return Entry(
+        place, photo, text, [AnnotatedPhrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())]
+    )

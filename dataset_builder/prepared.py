@@ -19,9 +19,9 @@ from .builder import GroundedPhotos
 from .flickr30k import read_splits
 from .folders import new_folder
 from .gova import commonest_words, default_held_out, gova_splits, paper_seen_words
-from .records import Photo
+from .gova_words import WORD
+from .records import AnnotatedPhoto
 from .word_lists import Words, read_words
-from .words import WORD
 
 FORMAT_VERSION = 1
 MANIFEST = "octobert_data.json"
@@ -136,7 +136,7 @@ def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova")
     return rows.cast_column("image", datasets.Image(decode=False))
 
 
-def _note_untrained(pretrain: list[Photo], tested: Iterable[str]) -> None:
+def _note_untrained(pretrain: list[AnnotatedPhoto], tested: Iterable[str]) -> None:
     trained = {word for photo in pretrain for caption in photo.captions for word in WORD.findall(caption.text.lower())}
     if not pretrain:
         logger.warning("No caption is left for pre-training, so this data can only be evaluated on")
@@ -144,7 +144,7 @@ def _note_untrained(pretrain: list[Photo], tested: Iterable[str]) -> None:
         logger.warning("Tested as seen, but in no pre-training caption: %s", " ".join(untrained))
 
 
-def _write_configs(splits: dict[str, dict[str, list[Photo]]], folder: Path) -> list[dict[str, Any]]:
+def _write_configs(splits: dict[str, dict[str, list[AnnotatedPhoto]]], folder: Path) -> list[dict[str, Any]]:
     """Returns the card's description of the files."""
     largest = max(os.path.getsize(str(photo.image)) for photos in splits["grounded"].values() for photo in photos)
     group_rows = max(1, min(_GROUP_ROWS, _GROUP_BYTES // largest))
@@ -174,7 +174,7 @@ def _write_split(rows: datasets.Dataset, folder: Path, stem: str, group_rows: in
     return name
 
 
-def _count(photos: list[Photo]) -> dict[str, Any]:
+def _count(photos: list[AnnotatedPhoto]) -> dict[str, Any]:
     captions = [caption for photo in photos for caption in photo.captions]
     words = Counter(case.word for caption in captions for case in caption.cases)
     return {

@@ -6,7 +6,7 @@ Box = list[float]  # x0, y0, x1, y1 in pixels of the upright photo
 
 
 @dataclass(frozen=True, slots=True)
-class Phrase:
+class AnnotatedPhrase:
     """`text[start:end]` of a caption. It has no boxes if it names the scene or nothing visible."""
 
     start: int
@@ -26,17 +26,17 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
-class Caption:
+class AnnotatedCaption:
     number: int  # counts from 1 within its photo, and survives the removal of other captions
     text: str
-    phrases: list[Phrase]
+    phrases: list[AnnotatedPhrase]
     cases: list[Case] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
-class Photo:
+class AnnotatedPhoto:
     photo_id: str
     width: int
     height: int
-    captions: list[Caption]
+    captions: list[AnnotatedCaption]
     image: str | None = None  # path of the file

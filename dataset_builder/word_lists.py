@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .faults import Faults, brief
+from .gova_words import clean_words
 from .text_files import list_rows
-from .words import clean_words
 
 Words = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars
+from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,16 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--roberta", metavar="MODEL", help="the masked language model of that predictor (default: roberta-base)"
     )
     parser.add_argument("--cache_dir", type=Path, help="keep that model's scores here, for other analyses to share")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from modeling_octobert.extras import require_extra
+    from modeling_octobert.utils.extras import require_extra
 
     require_extra("analysis", "matplotlib", "statsmodels")
-    from modeling_octobert.analysis.columns import LABELS
-    from modeling_octobert.analysis.regression import ALPHA, is_clear
-    from modeling_octobert.analysis.report import analyze
+    from modeling_octobert.experiments.analysis.columns import LABELS
+    from modeling_octobert.experiments.analysis.regression import ALPHA, is_clear
+    from modeling_octobert.experiments.analysis.report import analyze
 
     hide_weight_bars()
     studies, notes = analyze(

@@ -49,7 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _quieten_libraries()
     try:
-        return args.run(args)
+        if not getattr(args, "device", None):
+            return args.run(args)
+        with import_module("modeling_octobert.checkpoints.loading").using_device(args.device):
+            return args.run(args)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
@@ -71,7 +74,8 @@ def _quieten_libraries() -> None:
         ours.setLevel(logging.INFO)
 
 
-def add_precision_flag(parser: argparse.ArgumentParser) -> None:
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: a GPU if there is one)")
     parser.add_argument(
         "--precision",
         choices=["auto", "float32", "bfloat16", "float16", "int8"],

@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from modeling_octobert.training.conversion import convert
+    from modeling_octobert.checkpoints.conversion import convert
+    from modeling_octobert.training.preparation import background_from
 
     hide_weight_bars()
-    convert(args.source, args.output, args.filename, args.data)
+    convert(args.source, args.output, args.filename, args.data and background_from(args.data))
     print(f"The model is in {args.output}")
     return 0

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars
+from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", nargs="+", type=int, metavar="STEP", help="only these checkpoints (default: all)")
     parser.add_argument("--cache_dir", type=Path, help="of the compact towers' outputs (default: as in training)")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from modeling_octobert.extras import require_extra
+    from modeling_octobert.utils.extras import require_extra
 
     require_extra("analysis", "matplotlib", "statsmodels")
-    from modeling_octobert.analysis.curves import trace_run
-    from modeling_octobert.training.cached_towers import DEFAULT_CACHE
+    from modeling_octobert.experiments.analysis.curves import trace_run
+    from modeling_octobert.features.cached_backend import DEFAULT_CACHE
 
     hide_weight_bars()
     cache = args.cache_dir or DEFAULT_CACHE

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars
+from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the address to listen on; the page has no login (default: %(default)s, this machine alone)",
     )
     parser.add_argument("--port", type=int, help="default: the first free one from 7860")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--host must be an address, such as 127.0.0.1")
 
     from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.extras import require_extra
+    from modeling_octobert.utils.extras import require_extra
 
     require_extra("demo", "gradio")
     from modeling_octobert.demo.server import serving

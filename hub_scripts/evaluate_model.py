@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars
+from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 _TESTS = "seen_test unseen_test wide_test seen_shuffled unseen_shuffled phrases tune tune_phrases".split()
 
@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"of {', '.join(_TESTS)}; default: the first two",
     )
     parser.add_argument("--cache_dir", type=Path, help="keep the compact towers' outputs here, for other runs to share")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from dataset_builder.prepared import read_manifest
     from modeling_octobert.evaluation import evaluate_system
-    from modeling_octobert.evaluation.runs import check_output
+    from modeling_octobert.evaluation.evaluating import check_output
     from modeling_octobert.evaluation.tables import OWL_NOTE
 
     hide_weight_bars()
@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _system(args: argparse.Namespace) -> Any:
     from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.evaluation.systems.loading import CONTROLS, load_control, load_model, load_own
     from modeling_octobert.evaluation.systems.produce_localize import ProduceAndLocalize
+    from modeling_octobert.evaluation.systems.sources import CONTROLS, load_control, load_model, load_own
 
     source, options = args.model or DEFAULT_CHECKPOINT, (args.precision, args.cache_dir)
     if args.system and args.model and args.system != "top-region":

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars
+from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tuning", action="store_true", help="test on training photos alone, to choose settings")
     parser.add_argument("--cache_dir", type=Path, help="for the towers' outputs (default: $HF_HOME/octobert)")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,8 +40,8 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--learning_rate must lie between 0 and 1, got {args.learning_rate}")
 
     from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.extras import require_extra
-    from modeling_octobert.fewshot.runs import conditions, run_experiment
+    from modeling_octobert.experiments.fewshot.stored_runs import conditions, run_experiment
+    from modeling_octobert.utils.extras import require_extra
 
     require_extra("analysis", "matplotlib")
     hide_weight_bars()

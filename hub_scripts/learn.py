@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars, one_line
-from hub_scripts.rows import numbered_lines, read_row
+from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
+from hub_scripts.row_files import numbered_lines, read_row
 
 _NOT_PHOTOS = {".txt", ".json", ".jsonl", ".csv", ".md", ".db", ".ini", ".xmp", ".aae", ".mov", ".mp4"}
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--draw", type=Path, metavar="OUT.png", help="save the examples with their referents boxed")
     parser.add_argument("--json", action="store_true", help="print one line of JSON for each example")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,12 +40,13 @@ def run(args: argparse.Namespace) -> int:
 
     from dataset_builder.folders import new_folder
     from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.drawing import check_picture_name, draw_referents, save_picture
-    from modeling_octobert.learning.examples import check_count, clean_word, read_example
+    from modeling_octobert.checkpoints.budget import copy_budget
+    from modeling_octobert.checkpoints.loading import check_outside, load_checkpoint
     from modeling_octobert.learning.teaching import teach
-    from modeling_octobert.loading import check_outside, load_checkpoint
-    from modeling_octobert.towers import Towers
-    from modeling_octobert.training.budget import copy_budget
+    from modeling_octobert.learning.word_examples import check_count, clean_word, read_example
+    from modeling_octobert.model.predictor import Predictor
+    from modeling_octobert.model.torch_backend import TorchBackend
+    from modeling_octobert.utils.drawing import check_picture_name, draw_referents, save_picture
 
     hide_weight_bars()
     word, source = clean_word(args.word), args.model or DEFAULT_CHECKPOINT
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError("; ".join(faults))
         if args.draw and args.draw.exists() and any(args.draw.samefile(image) for image in images):
             raise ValueError(f"{args.draw}: --draw would overwrite one of the photos")
-        referents = teach(Towers(model, processor, args.precision), word, examples, args.method)
+        referents = teach(Predictor(TorchBackend(model, processor, args.precision)), word, examples, args.method)
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
         if args.method == "binding":

@@ -3,12 +3,13 @@
 import argparse
 import json
 import sys
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from hub_scripts.cli import add_precision_flag, hide_weight_bars, one_line
-from hub_scripts.rows import in_batches, numbered_lines, read_row
+from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
+from hub_scripts.row_files import in_batches, numbered_lines, read_row
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one line of JSON for each row")
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
     parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
-    add_precision_flag(parser)
+    add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,13 +39,13 @@ def run(args: argparse.Namespace) -> int:
     if args.draw and args.draw.resolve() == args.photo.resolve():
         raise ValueError(f"{args.draw}: --draw would overwrite the photo itself")
 
-    from modeling_octobert.drawing import draw, save_picture
-    from modeling_octobert.photos import load_photo
+    from modeling_octobert.model.photos import load_photo
+    from modeling_octobert.utils.drawing import draw, save_picture
 
     try:
         photo = load_photo(args.photo)
         row = {"image": photo, "text": args.text, "phrases": args.phrase, "targets": args.target}
-        result = _pipeline(args)(row)
+        result = _predictor(args).predict_one(row, top_k=args.top_k)
     except (ValueError, OSError) as error:
         if args.json:
             print(json.dumps({"error": one_line(error)}))
@@ -55,17 +56,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _pipeline(args: argparse.Namespace) -> Any:
-    from modeling_octobert import DEFAULT_CHECKPOINT, GroundedFillMaskPipeline
-    from modeling_octobert.loading import load_checkpoint
+def _predictor(args: argparse.Namespace) -> Any:
+    from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
+    from modeling_octobert.model.predictor import Predictor
+    from modeling_octobert.model.torch_backend import TorchBackend
 
     hide_weight_bars()
-    model, processor = load_checkpoint(args.model or DEFAULT_CHECKPOINT)
-    pipeline = GroundedFillMaskPipeline(
-        model=model, processor=processor, device=model.device, top_k=args.top_k, precision=args.precision
-    )
-    pipeline.towers.free_vision_weights()
-    return pipeline
+    backend = TorchBackend(*load_checkpoint(args.model or DEFAULT_CHECKPOINT), args.precision)
+    backend.free_vision_weights()
+    return Predictor(backend)
 
 
 def _run_file(args: argparse.Namespace) -> int:
@@ -73,12 +72,12 @@ def _run_file(args: argparse.Namespace) -> int:
     if not (first := next(lines, None)):
         raise ValueError(f"{args.input}: has no rows")
 
-    from modeling_octobert.pipeline import BATCH_ROWS
+    from modeling_octobert.model.predictor import BATCH_ROWS
 
-    pipeline, failed = _pipeline(args), False
+    predict, failed = partial(_predictor(args).predict, top_k=args.top_k), False
     size = BATCH_ROWS if args.input.is_file() else 1  # a pipe's writer may be waiting for the answer
     for batch in in_batches(chain([first], lines), size):
-        for (number, _), result in zip(batch, _results(pipeline, args.input, batch), strict=True):
+        for (number, _), result in zip(batch, _results(predict, args.input, batch), strict=True):
             if "error" in result:
                 failed = True
                 print(f"octobert predict: error: {result['error']}", file=sys.stderr)
@@ -89,15 +88,20 @@ def _run_file(args: argparse.Namespace) -> int:
     return int(failed)
 
 
-def _results(pipeline: Any, file: Path, lines: list[tuple[int, Any]]) -> list[dict[str, Any]]:
+def _results(predict: Any, file: Path, lines: list[tuple[int, Any]]) -> list[dict[str, Any]]:
     """A faulty line gives an error, and spoils no other."""
-    try:
-        rows = [read_row(line, file.parent) for _, line in lines]
-        return pipeline(rows) if len(rows) > 1 else [pipeline(rows[0])]
-    except (ValueError, OSError) as error:
-        if len(lines) == 1:
-            return [{"error": f"{file}, line {lines[0][0]}: {one_line(error)}"}]
-    return [result for line in lines for result in _results(pipeline, file, [line])]
+    rows: dict[int, Any] = {}
+    results: dict[int, Any] = {}
+    for number, line in lines:
+        try:
+            rows[number] = read_row(line, file.parent)
+        except (ValueError, OSError) as error:
+            results[number] = error
+    results |= zip(rows, predict(list(rows.values())), strict=True)
+    return [
+        {"error": f"{file}, line {number}: {one_line(result)}"} if isinstance(result, Exception) else result
+        for number, result in sorted(results.items())
+    ]
 
 
 def _readable(result: dict[str, Any]) -> str:

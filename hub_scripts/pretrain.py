@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import sys
+from functools import partial
 
 from hub_scripts.cli import hide_weight_bars, main
 from hub_scripts.training_flags import add_training_flags, report
@@ -10,12 +12,27 @@ from hub_scripts.training_flags import add_training_flags, report
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_training_flags(parser)
-    parser.add_argument("--recipe", choices=["compact", "paper"], default="compact")
+    parser.add_argument("--recipe", default="compact", help="compact (the default) or paper")
     parser.add_argument("--init_from", metavar="MODEL", help="train this checkpoint further; 'shipped' is ours")
     parser.add_argument("--no_grounding", action="store_true", help='train without the alignment loss ("w/o G")')
     parser.add_argument("--random_text_encoder", action="store_true", help="paper: do not start from RoBERTa's weights")
     parser.add_argument("--no_augmentation", action="store_true", help="paper: no random resizing or cropping")
     parser.add_argument("--image_size", type=int, help="default: 512 for compact, 800 for paper")
+    parser.add_argument(
+        "--precision", choices=["float32", "bfloat16", "float16", "int8"], help="of cached towers (default: the run's)"
+    )
+    parser.add_argument(
+        "--push_to_hub",
+        nargs="?",
+        const="true",
+        choices=["true", "false"],
+        type=str.lower,
+        help="end with `octobert publish model`",
+    )
+    parser.add_argument("--hub_model_id", metavar="USER/NAME", help="where to push")
+    parser.add_argument(
+        "--hub_private_repo", nargs="?", const="true", default="true", choices=["true", "false"], type=str.lower
+    )
     parser.add_argument(
         "--model_config",
         default="{}",
@@ -33,12 +50,15 @@ def run(args: argparse.Namespace) -> int:
         config["grounding"] = False
 
     from modeling_octobert import DEFAULT_CHECKPOINT
+    from modeling_octobert.checkpoints.model_repo import OUTDATED, write_model
+    from modeling_octobert.checkpoints.upload import own_repo, upload
     from modeling_octobert.training.arguments import set_threads
     from modeling_octobert.training.fresh_model import ModelSettings
     from modeling_octobert.training.pretraining import pretrain
 
     hide_weight_bars()
     set_threads(args.threads)
+    repo = own_repo(args.hub_model_id or args.output_dir.resolve().name) if args.push_to_hub == "true" else None
     settings = ModelSettings(args.recipe, config, args.image_size, args.random_text_encoder)
     finished = pretrain(
         args.data,
@@ -50,7 +70,11 @@ def run(args: argparse.Namespace) -> int:
         args.overwrite,
         DEFAULT_CHECKPOINT if args.init_from == "shipped" else args.init_from,
         args.tune_photos,
+        args.precision,
     )
+    if finished and repo and os.environ.get("RANK", "0") == "0":
+        write, public = partial(write_model, str(args.output_dir), name=repo), args.hub_private_repo == "false"
+        print(f"The model is at {upload(write, repo, 'model', public, OUTDATED)} ({'public' if public else 'private'})")
     return report(finished, args.output_dir)
 
 

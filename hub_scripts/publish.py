@@ -28,26 +28,27 @@ def run(args: argparse.Namespace) -> int:
 
     from dataset_builder.folders import new_folder
     from modeling_octobert import DEFAULT_CHECKPOINT
-    from modeling_octobert.sharing import dataset, hub, metric, model
+    from modeling_octobert.checkpoints import dataset_repo, metric_repo, model_repo
+    from modeling_octobert.checkpoints.upload import upload
 
     hide_weight_bars()
     name = args.output.resolve().name if args.output else args.repo  # for the card, which holds no local path
     outdated: tuple[str, ...]
     if args.kind == "model":
         source = DEFAULT_CHECKPOINT if args.model == "shipped" else args.model
-        write, repo_type, outdated = partial(model.write_model, source, name=name), "model", model.OUTDATED
+        write, repo_type, outdated = partial(model_repo.write_model, source, name=name), "model", model_repo.OUTDATED
     elif args.kind == "metric":
-        write, repo_type, outdated = partial(metric.write_metric, name=name), "space", ()
+        write, repo_type, outdated = partial(metric_repo.write_metric, name=name), "space", ()
     else:
-        write = partial(dataset.write_dataset, args.data, with_photos=args.with_photos)
-        repo_type, outdated = "dataset", dataset.OUTDATED
+        write = partial(dataset_repo.write_dataset, args.data, with_photos=args.with_photos)
+        repo_type, outdated = "dataset", dataset_repo.OUTDATED
 
     if args.output:
         with new_folder(args.output) as folder:
             write(folder)
         print(f"The {args.kind} is in {args.output}")
     else:
-        address = hub.upload(write, args.repo, repo_type, args.public, outdated)
+        address = upload(write, args.repo, repo_type, args.public, outdated)
         print(f"The {args.kind} is at {address} ({'public' if args.public else 'private'})")
     if args.kind == "dataset" and not args.with_photos:
         print("Its photos are left out; --with-photos includes them")

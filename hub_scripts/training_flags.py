@@ -19,6 +19,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output_dir", "--output", type=Path, required=True, metavar="MODEL")
     parser.add_argument("--cache_dir", type=Path, help="for the towers' outputs (default: $HF_HOME/octobert)")
     parser.add_argument("--overwrite", action="store_true", help="replace a finished or different run in the folder")
+    parser.add_argument("--device", choices=["cpu"], help="train on the CPU (default: on a GPU if there is one)")
     parser.add_argument("--threads", type=int, help="CPU threads for each process (default: its share of the cores)")
     parser.add_argument("--tune_photos", type=int, metavar="N", help="score on the first N tuning photos only")
 

@@ -17,8 +17,8 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--remove and --output go together: the model itself is never changed")
 
     from dataset_builder.folders import new_folder
-    from modeling_octobert.loading import check_outside, load_checkpoint, read_octobert_config
-    from modeling_octobert.training.budget import copy_budget
+    from modeling_octobert.checkpoints.budget import copy_budget
+    from modeling_octobert.checkpoints.loading import check_outside, load_checkpoint, read_octobert_config
 
     hide_weight_bars()
     config = read_octobert_config(args.model)

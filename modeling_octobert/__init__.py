@@ -1,17 +1,16 @@
 """OctoBERT. Importing this package registers the Auto classes, the pipeline and the metric."""
 
-from pathlib import Path
-
 from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .configuration import TASK as _TASK
-from .configuration import OctoBertConfig
+from .checkpoints.loading import DEFAULT_CHECKPOINT
 from .learning.teaching import learn_word
-from .metric_shim import install_metric_shim as _install_metric_shim
-from .modeling import OctoBertForGroundedMaskedLM
-from .pipeline import GroundedFillMaskPipeline
-from .processing import OctoBertProcessor
+from .model.configuration import TASK as _TASK
+from .model.configuration import OctoBertConfig
+from .model.modeling import OctoBertForGroundedMaskedLM
+from .model.pipeline import GroundedFillMaskPipeline
+from .model.processing import OctoBertProcessor
+from .utils.metric_shim import install_metric_shim as _install_metric_shim
 
 __all__ = [
     "DEFAULT_CHECKPOINT",
@@ -21,8 +20,6 @@ __all__ = [
     "OctoBertProcessor",
     "learn_word",
 ]
-
-DEFAULT_CHECKPOINT = str(Path(__file__).parent / "pretrained")
 
 AutoConfig.register(OctoBertConfig.model_type, OctoBertConfig)
 AutoModel.register(OctoBertConfig, OctoBertForGroundedMaskedLM)

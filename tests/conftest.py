@@ -20,7 +20,7 @@ from PIL import Image  # noqa: E402
 from dataset_builder import prepare  # noqa: E402
 from hub_scripts.cli import main  # noqa: E402
 from modeling_octobert import GroundedFillMaskPipeline  # noqa: E402
-from modeling_octobert.loading import load_checkpoint  # noqa: E402
+from modeling_octobert.checkpoints.loading import load_checkpoint  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from modeling_octobert.loading import best_device
-from modeling_octobert.training.budget import processor_name
+from modeling_octobert.checkpoints.budget import processor_name
+from modeling_octobert.checkpoints.loading import best_device
 
 from .accuracy import accuracy
 from .answers import answers, avx2_only, start_up

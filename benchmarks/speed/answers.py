@@ -37,7 +37,7 @@ def answers(setting: Setting) -> str:
         theirs.append(seconds(peer, first))
         new.append(seconds(ours, first))
         further += [seconds(ours, row) for row in others]
-    case, precision = median(theirs), ours.towers.precision
+    case, precision = median(theirs), ours.predictor.backend.precision
     del peer, ours
 
     rows = [row for rows in photos for row in rows]

@@ -33,7 +33,8 @@ def paper(setting: Setting) -> str:
     each, together = zip(*[(len(r) * seconds(plain, r[0]), seconds(fast, r)) for r in sample], strict=True)
     cases = sum(map(len, sample))
     return (
-        f"At full size, with untrained weights after the towers; the default here is {fast.towers.precision}. The "
+        f"At full size, with untrained weights after the towers; the default here is "
+        f"{fast.predictor.backend.precision}. The "
         f"second row is a sample of the seen test, {cases} cases on {len(sample)} photos. Its plain path encodes the "
         "photo for each case, and is timed on one case of each photo.\n\n"
     ) + table(

@@ -17,15 +17,15 @@ _WHOLE = "All"
 
 def stages(setting: Setting) -> str:
     ours = pipeline("grounded-fill-mask")
-    towers, model = ours.towers, ours.model
+    backend, model = ours.predictor.backend, ours.model
     spent: dict[str, float] = {}
     watched = {
-        "Reading the row, and resizing its photo": (ours, "preprocess"),
-        "Normalising the pixels": (towers, "pixels"),
-        "OWL-ViT": (towers.vision_tower, "patches"),
-        "Choosing regions": (towers.vision_tower, "regions"),
-        "RoBERTa": (towers, "text"),
-        "Our layers, and the vocabulary's logits": (model, "forward"),
+        "Reading the row, and resizing its photo": (ours.predictor, "_open"),
+        "Normalising the pixels": (backend, "pixels"),
+        "OWL-ViT": (backend.vision_tower, "patches"),
+        "Choosing regions": (backend.vision_tower, "regions"),
+        "RoBERTa": (backend, "encode_text"),
+        "Our layers, and the vocabulary's logits": (type(model), "forward"),
     }
 
     def clocked(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,7 +46,7 @@ def stages(setting: Setting) -> str:
             whole = seconds(ours, row)
             for stage, taken in (spent | {"The rest": whole - sum(spent.values()), _WHOLE: whole}).items():
                 times[stage][place > 0].append(taken)
-    return f"Medians in milliseconds, in {towers.precision}.\n\n" + table(
+    return f"Medians in milliseconds, in {backend.precision}.\n\n" + table(
         ["", "A new photo", "A further caption"],
         [[stage, *(f"{1000 * median(taken):.1f}" for taken in both)] for stage, both in times.items()],
     )

@@ -9,12 +9,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from dataset_builder.prepared import load_split
+from modeling_octobert.checkpoints.budget import read_budget
+from modeling_octobert.checkpoints.loading import load_checkpoint
 from modeling_octobert.evaluation.results import read_results
-from modeling_octobert.fast_layers import PackedLinear
-from modeling_octobert.loading import load_checkpoint
-from modeling_octobert.towers import photo_key
-from modeling_octobert.training.budget import read_budget
-from modeling_octobert.training.cached_towers import CachedTowers
+from modeling_octobert.features.cached_backend import CachedBackend
+from modeling_octobert.model.fast_layers import PackedLinear
+from modeling_octobert.model.photos import photo_key
 from modeling_octobert.training.examples import CompactExamples, Pairs
 from modeling_octobert.training.schedule import Schedule
 
@@ -66,10 +66,10 @@ def _counted(job: Callable[[], Any]) -> int:
 def _operations(folder: Path, budget: dict[str, Any]) -> dict[str, float]:
     """Of the matrix products, as torch counts them on a sample of each stage's work."""
     model, processor = load_checkpoint(folder / "model")
-    towers = CachedTowers(model, processor, folder / "cache", budget["precision"])
+    backend = CachedBackend(model, processor, folder / "cache", budget["precision"])
     pairs = Pairs(load_split(folder / "data", "pretrain"), processor)
     keys = [photo_key(pairs.photo_file(photo)) for photo in range(len(pairs.images))]
-    examples = CompactExamples(pairs, keys, towers.regions, towers.captions)
+    examples = CompactExamples(pairs, keys, backend.regions, backend.captions)
     steps, size = budget["steps"], budget["batch_size"]
     schedule = Schedule(examples, size, steps, seed=42)
 
@@ -82,7 +82,7 @@ def _operations(folder: Path, budget: dict[str, Any]) -> dict[str, float]:
     caption = torch.tensor([pairs[0].caption.input_ids])
     token = _counted(lambda: model.encode_text(caption, torch.ones_like(caption))) / caption.numel()
     return {
-        PHOTOS: len(keys) * _counted(lambda: model.vision_tower.patches(towers.pixels(pairs.photo_file(0))[None])),
-        CAPTIONS: token * examples.lengths[schedule.met()].sum(),
+        PHOTOS: len(keys) * _counted(lambda: model.vision_tower.patches(backend.pixels(pairs.photo_file(0))[None])),
+        CAPTIONS: token * examples.lengths[schedule.used()].sum(),
         TRAINING: _counted(train) * steps / _COUNTED_STEPS,
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 import gradio as gr
 
-from ..pipeline import GroundedFillMaskPipeline
+from ..model.predictor import Predictor
 from .visitor import Visitor
 
 _TEACHING = (
@@ -20,7 +20,7 @@ _FAILED = "That failed. Is the photo a JPEG or a PNG? The terminal that runs the
 Updates = dict[Any, Any]
 
 
-def build_page(pipeline: GroundedFillMaskPipeline, source: str, files: Path) -> gr.Blocks:
+def build_page(predictor: Predictor, source: str, files: Path) -> gr.Blocks:
     """`source` is the model's checkpoint, and `files` the folder of uploads and downloads."""
     with gr.Blocks(title="OctoBERT", analytics_enabled=False) as page:
         state = gr.State()
@@ -74,7 +74,7 @@ def build_page(pipeline: GroundedFillMaskPipeline, source: str, files: Path) -> 
                     elem_id="referents",
                 )
                 status = gr.Textbox(
-                    _known(Visitor(pipeline)), label="Taught words", interactive=False, elem_id="status"
+                    _known(Visitor(predictor)), label="Taught words", interactive=False, elem_id="status"
                 )
                 download = gr.File(label="Model", interactive=False, visible=False, elem_id="download")
 
@@ -102,7 +102,7 @@ def build_page(pipeline: GroundedFillMaskPipeline, source: str, files: Path) -> 
                 return {outputs[0]: message, outputs[1]: None}
 
             def respond(visitor: Visitor | None, *values: Any) -> Updates:
-                visitor = visitor or Visitor(pipeline)
+                visitor = visitor or Visitor(predictor)
                 try:
                     return {state: visitor, **action(visitor, *values)}
                 except (ValueError, OSError) as error:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import gradio as gr
 
-from ..loading import load_checkpoint
-from ..pipeline import GroundedFillMaskPipeline
+from ..checkpoints.loading import load_checkpoint
+from ..model.predictor import Predictor
+from ..model.torch_backend import TorchBackend
 from .page import build_page
 
 _MAX_UPLOAD = "200mb"
@@ -19,12 +20,12 @@ _MAX_VISITORS = 100  # each may have a copy of the model's trained part; the lea
 @contextmanager
 def serving(source: str, host: str, port: int | None, precision: str) -> Iterator[str]:
     """Yields the page's address. Visitors' photos and models are deleted at the end."""
-    model, processor = load_checkpoint(source)
-    pipeline = GroundedFillMaskPipeline(model=model, processor=processor, device=model.device, precision=precision)
+    predictor = Predictor(TorchBackend(*load_checkpoint(source), precision))
+    predictor.backend.warm_up()
     with tempfile.TemporaryDirectory(prefix="octobert-demo-") as scratch:
         files = Path(scratch).resolve()
         os.environ.update(GRADIO_TEMP_DIR=str(files), GRADIO_ANALYTICS_ENABLED="False")
-        page = build_page(pipeline, source, files)
+        page = build_page(predictor, source, files)
         try:
             _, address, _ = page.launch(
                 server_name=host,

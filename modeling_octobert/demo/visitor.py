@@ -9,30 +9,31 @@ from typing import Any
 
 from PIL import Image
 
-from .. import learn_word
-from ..drawing import draw
-from ..photos import load_photo
-from ..pipeline import GroundedFillMaskPipeline
-from ..sharing.model import save_portable
-from ..tower_weights import TOWERS
+from ..checkpoints.model_repo import save_portable
+from ..learning.teaching import learn_word
+from ..model.photos import load_photo
+from ..model.predictor import Predictor
+from ..model.tower_weights import TOWERS
+from ..utils.drawing import draw
 
 _SHOWN = (1280, 1280)  # the largest picture sent to the browser
 
 
 class Visitor:
-    def __init__(self, pipeline: GroundedFillMaskPipeline) -> None:
-        self.pipeline = copy.copy(pipeline)  # shares the towers and their memory of recent photos
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = copy.copy(predictor)  # shares the memory of recent photos,
+        self.predictor.backend = self.backend = copy.copy(predictor.backend)  # and the towers
 
     @property
     def words(self) -> list[str]:
-        return list(self.pipeline.model.config.learned_words)
+        return list(self.backend.model.config.learned_words)
 
     def ask(self, photo: str | None, text: str, phrases: str) -> tuple[Image.Image, str]:
         """The photo with its boxes, and the answer in words. `phrases` has one on each line."""
         if not photo:
             raise ValueError("add a photo first")
         image = load_photo(photo)
-        result = self.pipeline({"image": image, "text": text, "phrases": _lines(phrases)})
+        result = self.predictor.predict_one({"image": image, "text": text, "phrases": _lines(phrases)})
         lines = [
             f"Mask {number}: " + ", ".join(f"{word['word']} {word['score']:.1%}" for word in mask["words"])
             for number, mask in enumerate(result["masks"], 1)
@@ -55,8 +56,8 @@ class Visitor:
         for index, example in enumerate(examples if texts else ()):
             example["text"] = texts[index % len(texts)]
         model = self._copy_of_model()
-        referents = learn_word(model, self.pipeline.processor, word, examples, precision=self.pipeline.towers.precision)
-        self.pipeline.model = model
+        referents = learn_word(model, self.backend.processor, word, examples, precision=self.backend.precision)
+        self.backend.model = model
         return [
             _picture(load_photo(photo), {"masks": [], "phrases": [{"text": word, "boxes": [referent]}]})
             for photo, referent in zip(photos, referents, strict=True)
@@ -65,20 +66,20 @@ class Visitor:
     def forget(self, word: str) -> None:
         model = self._copy_of_model()
         model.forget_word(word.strip())
-        self.pipeline.model = model
+        self.backend.model = model
 
     def save(self, source: str, downloads: Path) -> str:
         """A zip file, below `downloads`, of the model's folder. `source` is the checkpoint that it started from."""
         with tempfile.TemporaryDirectory(dir=downloads) as scratch:
-            save_portable(self._copy_of_model(), self.pipeline.processor, source, Path(scratch, "taught-model"))
+            save_portable(self._copy_of_model(), self.backend.processor, source, Path(scratch, "taught-model"))
             # The folder's random name keeps the file's address from other visitors.
             name = Path(tempfile.mkdtemp(dir=downloads), "taught-model")
             return shutil.make_archive(str(name), "zip", scratch, "taught-model")
 
     def _copy_of_model(self) -> Any:
         """With the same towers, which are nearly all of its size and which teaching leaves alone."""
-        towers = [getattr(self.pipeline.model, name) for name in TOWERS]
-        return copy.deepcopy(self.pipeline.model, {id(tower): tower for tower in towers})
+        towers = [getattr(self.backend.model, name) for name in TOWERS]
+        return copy.deepcopy(self.backend.model, {id(tower): tower for tower in towers})
 
 
 def _lines(text: str) -> list[str]:

@@ -7,11 +7,13 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
-from ..photos import load_photo
-from ..words import score_target
+from ..model.photos import load_photo
+from ..model.vocabulary import score_target
 
 _AUTHORS_HIT_TOLERANCE = 0.001
 
@@ -56,9 +58,10 @@ class System:
         raise NotImplementedError
 
 
-def score_word(log_probs: Tensor, ids: Sequence[int]) -> dict[str, Any]:
+def score_word(log_probs: Tensor | np.ndarray, ids: Sequence[int]) -> dict[str, Any]:
     """The word scores of an answer, from (masks, vocabulary) log-probabilities with one mask for each of `ids`."""
-    first = log_probs[0].double()  # the authors' code reads every token here
+    log_probs = torch.as_tensor(log_probs).detach().cpu().double().numpy()
+    first = log_probs[0]  # the authors' code reads every token here
     log_ppl = -float(first[list(ids)].mean())
     hit = log_ppl + float(first.max()) < math.log1p(_AUTHORS_HIT_TOLERANCE)
     return score_target(log_probs, ids) | {"authors": {"log_ppl": log_ppl, "hit": hit}}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dataset_builder.words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
+from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from grounded_perplexity.scores import summarize
 
 from .phrases import summarize_phrases

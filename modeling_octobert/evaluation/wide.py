@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dataset_builder.words import fold, in_any_number
+from dataset_builder.gova_words import fold, in_any_number
 
 MIN_PHOTOS = 5  # not cases: the captions of one photo stand or fall together
 MAX_CASES = 80  # the paper's quota

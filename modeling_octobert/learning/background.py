@@ -8,21 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..lexicon import Cases
-from ..records import OctoBertOutput, PhotoFeatures
+from ..model.lexicon import Cases
+from ..model.tensors import MaskEvidence, PhotoFeatures, mask_evidence
 
 SIZE = 2400  # 3 MB for the compact recipe
 
 
-def as_cases(output: OctoBertOutput, tokens: Tensor, generator: torch.Generator) -> Cases:
-    """Each named token keeps one object, drawn by its attention, which is right on average and far smaller."""
-    evidence = output.evidence
-    assert evidence is not None and output.logits is not None
-    attention = evidence.attention[evidence.positions]
-    drawn = torch.multinomial(attention.exp().cpu(), 1, generator=generator)[:, 0]
-    looks = evidence.appearances[evidence.positions.nonzero()[:, 0], drawn]
-    log_norms = output.logits.float().logsumexp(dim=1)
-    return Cases(torch.cat([evidence.states, looks], dim=1).float(), log_norms, tokens)
+def as_cases(evidence: MaskEvidence, tokens: Tensor, generator: torch.Generator) -> Cases:
+    """Each mask keeps one object, drawn by its attention, which is right on average and far smaller."""
+    drawn = torch.multinomial(evidence.attention.exp().cpu(), 1, generator=generator)[:, 0]
+    return Cases(torch.cat([evidence.states, evidence.appearances[drawn]], dim=1), evidence.log_norms, tokens)
 
 
 def joined(parts: Iterable[Cases]) -> Cases:
@@ -50,7 +45,8 @@ def set_background(model: Any, examples: Any, batch_size: int, among: Sequence[i
             inputs["photo_features"] = PhotoFeatures(*(part.to(model.device) for part in batch["photo_features"]))
         # Through the class, past the wrapper that mixed precision puts on the instance.
         output = type(model).forward(model, **inputs, word_positions=masked.to(model.device), output_evidence=True)
-        parts.append(as_cases(output, tokens, generator))
+        rows = zip(mask_evidence(output, output.logits.shape[1]), tokens.split(masked.sum(dim=1).tolist()), strict=True)
+        parts += [as_cases(evidence, answers, generator) for evidence, answers in rows if len(answers)]
         count += len(tokens)
     if count > 1 and count >= model.config.background_size:
         model.lexicon.set_background(joined(parts))

@@ -7,41 +7,29 @@ from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..captions import Caption, Span
-from ..processing import pad_rows
-from ..recipes import PARTS
-from ..records import IGNORED, stack_photos
-from ..towers import Towers
-from ..training.masking import Masked, paper_masking
+from ..features.masking import Masked, paper_masking
+from ..model.captions import Caption, Span
+from ..model.predictor import EncodedPhoto
+from ..model.processing import pad_rows
+from ..model.tensors import IGNORED, stack_photos
+from ..model.torch_backend import TorchBackend
 
 STEPS_PER_WORD = 50
 BATCH_SIZE = 8
 FROZEN_TEXT_MASKINGS = 8  # of a caption, where the text tower's states can be kept
+LEARNING_RATE = 1e-4
 
-
-class _Settings(NamedTuple):
-    learning_rate: float
-    weight_decay: float
-    max_grad_norm: float
-
-
-_SETTINGS = {"compact": _Settings(1e-4, 0.1, 1.0), "paper": _Settings(1e-4, 1e-4, 5.0)}
 _TEXT_RATE_SHARE = 0.1
 
 
 class RawPair(NamedTuple):
-    photo: bytes | Image.Image
+    photo: EncodedPhoto
     caption: Caption
     phrases: Sequence[Mapping[str, Any]]  # their tokens are masked more often
     word: Span
-
-
-def default_rate(recipe: str) -> float:
-    return _SETTINGS[recipe].learning_rate
 
 
 def _fixed_maskings(pair: RawPair, tokenizer: Any, seed: int) -> list[Masked]:
@@ -54,24 +42,23 @@ def _fixed_maskings(pair: RawPair, tokenizer: Any, seed: int) -> list[Masked]:
 
 
 def fine_tune(
-    towers: Towers, pairs: Sequence[RawPair], steps: int, seed: int = 0, learning_rate: float | None = None
+    backend: TorchBackend, pairs: Sequence[RawPair], steps: int, seed: int = 0, learning_rate: float | None = None
 ) -> None:
-    model, processor = towers.model, towers.processor
+    model, processor = backend.model, backend.processor
     if model.config.learned_words:
         raise ValueError("fine-tuning would spoil the words that this model has learned; start from one with none")
-    settings, frozen_text = _SETTINGS[model.config.recipe], "text_tower" in PARTS[model.config.recipe].frozen
-    rate = learning_rate or settings.learning_rate
+    settings, frozen_text = model.recipe.training.arguments, model.recipe.frozen_text
+    rate = learning_rate or LEARNING_RATE
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     text = [trained.pop(name) for name in list(trained) if name.startswith("text_tower.")]
     groups: list[dict[str, Any]] = [{"params": list(trained.values())}, {"params": text, "lr": _TEXT_RATE_SHARE * rate}]
-    optimizer = torch.optim.AdamW(groups, rate, weight_decay=settings.weight_decay, fused=True)
-    photos = [towers.photo(pair.photo) for pair in pairs]
+    optimizer = torch.optim.AdamW(groups, rate, weight_decay=settings["weight_decay"], fused=True)
 
     @cache
     def kept(index: int) -> tuple[list[Masked], Tensor]:
         maskings = _fixed_maskings(pairs[index], processor.tokenizer, seed)
         ids = torch.tensor([row.input_ids for row in maskings], device=model.device)
-        return maskings, towers.text(ids, torch.ones_like(ids))
+        return maskings, backend.encode_text(ids, torch.ones_like(ids))
 
     def masking(index: int, turn: int) -> Masked:
         pair = pairs[index]
@@ -97,11 +84,12 @@ def fine_tune(
                 inputs["word_positions"] = inputs["labels"] != IGNORED
                 if frozen_text:
                     inputs["text_states"] = pad_sequence([kept(i)[1][turn] for i, turn in batch], batch_first=True)
-                features = stack_photos([photos[index] for index, _ in batch], model.device)
+                features = stack_photos([pairs[index].photo.features for index, _ in batch], model.device)
                 inputs = {name: value.to(model.device) for name, value in inputs.items()}
                 model(**inputs, photo_features=features).loss.backward()
-                torch.nn.utils.clip_grad_norm_([*trained.values(), *text], settings.max_grad_norm)
+                torch.nn.utils.clip_grad_norm_([*trained.values(), *text], settings["max_grad_norm"])
                 optimizer.step()
                 optimizer.zero_grad()
     finally:
         model.eval()
+        backend.refresh()

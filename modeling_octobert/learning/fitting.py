@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..lexicon import Cases
-from ..records import OctoBertOutput
+from ..model.lexicon import Cases
+from ..model.tensors import MaskEvidence
 
 SHARE = 0.0024  # of the probability at old words' masks, which is what a new word may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
-_STATE_PENALTY, _KNOWN_STATE_PENALTY, _LOOK_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
+_STATE_PENALTY, _KNOWN_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
 _OWN_TOKEN_WEIGHT = 0.8
 _KNOWN_FROM_QUANTILE = 0.75
 _FRAME_TRUST = 0.5  # a made-up caption says little about which object is meant
@@ -38,19 +38,11 @@ class Shots(NamedTuple):
     example: Tensor  # (N,)
 
 
-def as_shots(output: OctoBertOutput, example: int, captioned: bool) -> Shots:
-    evidence = output.evidence
-    assert evidence is not None and output.logits is not None
-    rows = evidence.positions.nonzero()[:, 0]
-    attention = (evidence.attention[evidence.positions] * (1 if captioned else _FRAME_TRUST)).log_softmax(dim=1)
-    log_norms = output.logits.float().logsumexp(dim=1)
-    return Shots(
-        evidence.states.float(),
-        evidence.appearances[rows].float(),
-        attention,
-        log_norms,
-        torch.full_like(rows, example),
-    )
+def as_shots(evidence: MaskEvidence, example: int, captioned: bool) -> Shots:
+    states, appearances, attention, log_norms = evidence
+    attention = (attention * (1 if captioned else _FRAME_TRUST)).log_softmax(dim=1)
+    examples = torch.full_like(log_norms, example, dtype=torch.long)
+    return Shots(states, appearances.expand(len(states), -1, -1), attention, log_norms, examples)
 
 
 class Contrast:
@@ -58,17 +50,17 @@ class Contrast:
 
     def __init__(self, cases: Cases, vocabulary: nn.Linear) -> None:
         self.cases, self.vocabulary = cases, vocabulary
-        self.mean = cases.cues.mean(dim=0)
+        self.mean = cases.features.mean(dim=0)
         width = vocabulary.in_features
-        states, looks = (cases.cues - self.mean).tensor_split([width], dim=1)
+        states, appearances = (cases.features - self.mean).tensor_split([width], dim=1)
         # The state's weights should vary as those of the old words do.
         stride = max(1, vocabulary.out_features // _EMBEDDING_SAMPLE)
         state_basis = _root(vocabulary.weight.detach()[::stride].float(), 0.05)
-        # The look's weights should pass over what varies among all objects.
-        spread = looks.std(dim=0, correction=0).clamp(min=1e-6)
-        look_basis = torch.linalg.inv(_root(looks / spread, 1.0)).T / spread[:, None]
+        # The appearance's weights should pass over what varies among all objects.
+        spread = appearances.std(dim=0, correction=0).clamp(min=1e-6)
+        appearance_basis = torch.linalg.inv(_root(appearances / spread, 1.0)).T / spread[:, None]
         self.bases, inputs = [], []
-        for values, basis in ((states, state_basis), (looks, look_basis)):
+        for values, basis in ((states, state_basis), (appearances, appearance_basis)):
             size = (turned := values @ basis).square().sum(dim=1).mean().sqrt().clamp(min=1e-6)
             self.bases.append(basis / size)
             inputs.append(turned / size)
@@ -98,12 +90,12 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
     own, prior, old_prior = 0.0, torch.zeros_like(shots.log_norms), torch.zeros_like(cases.log_norms)
     if tokens:  # what the model expects of the token counts only if the examples use it in that sense
         here = contrast.own_log_probs(shots.states, shots.log_norms, tokens)
-        elsewhere = contrast.own_log_probs(cases.cues, cases.log_norms, tokens)
+        elsewhere = contrast.own_log_probs(cases.features, cases.log_norms, tokens)
         if here.median() > elsewhere.quantile(_KNOWN_FROM_QUANTILE):
             own, prior, old_prior = _OWN_TOKEN_WEIGHT, _OWN_TOKEN_WEIGHT * here, _OWN_TOKEN_WEIGHT * elsewhere
-    strengths = (_KNOWN_STATE_PENALTY if own else _STATE_PENALTY, _LOOK_PENALTY)
+    strengths = (_KNOWN_STATE_PENALTY if own else _STATE_PENALTY, _APPEARANCE_PENALTY)
     penalty = torch.cat([b.new_full((len(b), 1), s) for b, s in zip(contrast.bases, strengths, strict=True)])
-    scale = (math.sqrt(len(parts)) / penalty).sqrt()
+    scale = (math.sqrt(len(shares)) / penalty).sqrt()
 
     # Several fits at once, each without a fold of the background. The folds left out show what the word will take.
     fold = torch.arange(len(others), device=others.device)[:, None] % _FOLDS
@@ -119,20 +111,20 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        state, look = contrast.weights(scale * coordinates)
-        odds = (shots.attention[..., None] + shots.appearances @ look).logsumexp(dim=1) + shots.states @ state
-        odds = odds - contrast.mean @ torch.cat([state, look]) + prior[:, None] + _BIAS_STEP * bias
+        state, appearance = contrast.weights(scale * coordinates)
+        odds = (shots.attention[..., None] + shots.appearances @ appearance).logsumexp(dim=1) + shots.states @ state
+        odds = odds - contrast.mean @ torch.cat([state, appearance]) + prior[:, None] + _BIAS_STEP * bias
         value = shares.mean(dim=0) @ functional.softplus(-odds).sum(dim=1) + coordinates.square().sum()
         (value := value + (counted * functional.softplus(old_odds())).sum() / _BASE_RATE).backward()
         return value
 
     optimizer.step(loss)
     with torch.no_grad():
-        state, look = contrast.weights((scale * coordinates).mean(dim=1))
-        offset = _BIAS_STEP * bias.mean() - contrast.mean @ torch.cat([state, look])
+        state, appearance = contrast.weights((scale * coordinates).mean(dim=1))
+        offset = _BIAS_STEP * bias.mean() - contrast.mean @ torch.cat([state, appearance])
         offset += _shift_to_share(old_odds()[left_out][others])
-        beliefs = shares @ (shots.attention + shots.appearances @ look).softmax(dim=1)
-        return torch.cat([state, look, state.new_tensor([own]), offset[None]]), beliefs
+        beliefs = shares @ (shots.attention + shots.appearances @ appearance).softmax(dim=1)
+        return torch.cat([state, appearance, state.new_tensor([own]), offset[None]]), beliefs
 
 
 def _shift_to_share(log_odds: Tensor) -> float:

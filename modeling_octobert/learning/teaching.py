@@ -4,20 +4,20 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from ..answers import Asked, answer, box_pixels
-from ..boxes import ANSWER_MAX_IOU, iou
-from ..captions import Span
-from ..lexicon import Cases, own_tokens
-from ..processing import OctoBertProcessor
-from ..questions import ask
-from ..records import OctoBertOutput, PhotoFeatures
-from ..towers import Towers
+from ..model.box_rules import ANSWER_MAX_IOU, box_pixels, overlaps
+from ..model.captions import Span
+from ..model.lexicon import Cases, own_tokens
+from ..model.predictor import EncodedPhoto, Predictor
+from ..model.processing import OctoBertProcessor
+from ..model.rows import ask
+from ..model.torch_backend import TorchBackend
 from .background import as_cases, joined
-from .examples import Example, check_count, clean_word, read_example
+from .fine_tuning import STEPS_PER_WORD, RawPair, fine_tune
 from .fitting import Contrast, as_shots, fit_word
+from .word_examples import WordExample, check_count, clean_word, read_example
 
 logger = logging.getLogger(__name__)
 
@@ -61,54 +61,59 @@ def learn_word(
             read.append(read_example(processor, word, row))
         except (ValueError, FileNotFoundError) as error:
             raise type(error)(f"example {index}: {error}") from error
-    return teach(Towers(model, processor, precision), word, read, method)
+    return teach(Predictor(TorchBackend(model, processor, precision)), word, read, method)
 
 
-def teach(towers: Towers, word: str, examples: Sequence[Example], method: str) -> list[dict[str, Any]]:
+def teach(predictor: Predictor, word: str, examples: Sequence[WordExample], method: str) -> list[dict[str, Any]]:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}")
-    training = towers.model.training
+    model = predictor.backend.model
+    training = model.training
     try:
-        towers.model.eval()
+        model.eval()
         with torch.inference_mode(False):
-            return bind(towers, word, examples) if method == "binding" else _fine_tune(towers, word, examples)
+            return (bind if method == "binding" else _fine_tune)(predictor, word, examples)
     finally:
-        towers.model.train(training)
+        model.train(training)
 
 
 @torch.no_grad()
 def bind(
-    towers: Towers, word: str, examples: Sequence[Example], contrast: Contrast | None = None
+    predictor: Predictor, word: str, examples: Sequence[WordExample], contrast: Contrast | None = None
 ) -> list[dict[str, Any]]:
     """`contrast` may be kept from word to word."""
-    model, processor = towers.model, towers.processor
+    model, processor = predictor.backend.model, predictor.processor
     spellings = _spellings(processor, word)
     in_vocabulary = any(len(processor.tokenizer.tokenize(f" {form}")) == 1 for form in (word, word.lower()))
-    tokens = own_tokens(spellings) if in_vocabulary else []
-    frames = _reading(towers, _FRAMES) if any(example.text is None for example in examples) else {}
-    photos = [towers.photo(example.photo) for example in examples]
-    outputs = [
-        _run(model, photo, frames if e.text is None else _reading(towers, [_masked(e.text, e.spans)]))
-        for e, photo in zip(examples, photos, strict=True)
+    photos = [predictor.encode_photo(example.photo, example.size) for example in examples]
+    passes = [
+        (index, tuple(processor.encode(text).input_ids))
+        for index, example in enumerate(examples)
+        for text in (_FRAMES if example.text is None else [_masked(example.text, example.spans)])
     ]
+    readings = predictor.read([(photos[index], ids) for index, ids in passes], evidence=True)
+    by_example = [(index, reading) for (index, _), reading in zip(passes, readings, strict=True)]
     if contrast is None:
         background = model.lexicon.background
-        cases = background.cases() if background else _other_words(towers, examples, photos)
-        contrast = Contrast(cases, model.heads.vocabulary_layer(model.text_tower))
-    shots = [as_shots(output, index, examples[index].text is not None) for index, output in enumerate(outputs)]
-    row, beliefs = fit_word(shots, contrast, tokens)
+        cases = background.cases() if background else _other_words(predictor, examples, photos)
+        contrast = Contrast(cases, model.get_submodule(model.heads.vocabulary_layer))
+    shots = [as_shots(reading.evidence, index, examples[index].text is not None) for index, reading in by_example]
+    row, beliefs = fit_word(shots, contrast, own_tokens(spellings) if in_vocabulary else [])
     model.lexicon.add(word, spellings, row, processor.tokenizer)
+    boxes = {index: reading.boxes for index, reading in reversed(by_example)}
     return [
-        {"text": example.text, **_referent(output["pred_boxes"][0].cpu(), belief.cpu(), example.size)}
-        for example, output, belief in zip(examples, outputs, beliefs, strict=True)
+        {"text": example.text, **_referent(boxes[index], beliefs[index].cpu().numpy(), example.size)}
+        for index, example in enumerate(examples)
     ]
 
 
-def _referent(boxes_cxcywh: Tensor, belief: Tensor, size: tuple[int, int]) -> dict[str, Any]:
+def _referent(boxes: np.ndarray, belief: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
     """The likeliest object. Those that nearly share its box add to its score."""
-    best = boxes_cxcywh[belief.argmax()]
-    score = belief[iou(boxes_cxcywh, best) >= ANSWER_MAX_IOU].sum().clamp(max=1)
-    return {"box": box_pixels(best, size), "score": float(score)}
+    best = boxes[belief.argmax()]
+    return {
+        "box": box_pixels(best, size),
+        "score": min(1.0, float(belief[overlaps(boxes, best) >= ANSWER_MAX_IOU].sum())),
+    }
 
 
 def _spellings(processor: OctoBertProcessor, word: str) -> list[list[int]]:
@@ -125,55 +130,34 @@ def _masked(text: str, spans: Sequence[Span]) -> str:
     return text
 
 
-def _reading(towers: Towers, texts: Sequence[str]) -> dict[str, Tensor]:
-    processor = towers.processor
-    inputs = processor.batch_tokens([processor.encode(text).input_ids for text in texts])
-    inputs = {name: value.to(towers.model.device) for name, value in inputs.items()}
-    masks = inputs["input_ids"] == processor.tokenizer.mask_token_id
-    return inputs | {"text_states": towers.text(**inputs), "word_positions": masks}
-
-
-def _run(model: Any, photo: PhotoFeatures, reading: dict[str, Tensor]) -> OctoBertOutput:
-    """Without the learned words' logits, so that a word does not depend on those before it."""
-    count = len(reading["input_ids"])
-    photo = PhotoFeatures(*(part.to(model.device).expand(count, *part.shape[1:]) for part in photo))
-    output = model(**reading, photo_features=photo, output_evidence=True)
-    output.logits = output.logits[:, : model.config.text_config.vocab_size]
-    return output
-
-
-def _other_words(towers: Towers, examples: Sequence[Example], photos: Sequence[PhotoFeatures]) -> Cases:
+def _other_words(predictor: Predictor, examples: Sequence[WordExample], photos: Sequence[EncodedPhoto]) -> Cases:
     """For a checkpoint with no background: each other token of the examples, masked in its turn."""
     logger.warning("The model has no background of old words, so it will say the new one too often; see the docs")
-    generator, mask = torch.Generator().manual_seed(0), towers.processor.tokenizer.mask_token_id
+    generator, mask = torch.Generator().manual_seed(0), predictor.processor.tokenizer.mask_token_id
 
     def cases() -> Iterator[Cases]:
         for index, (example, photo) in enumerate(zip(examples, photos, strict=True)):
             text = _masked(example.text, example.spans) if example.text else _FRAMES[index % len(_FRAMES)]
-            ids = torch.tensor(towers.processor.encode(text).input_ids, device=towers.model.device)
-            turns = torch.eye(len(ids), dtype=torch.bool, device=ids.device)[1:-1][ids[1:-1] != mask]
-            inputs = {"input_ids": ids.where(~turns, mask), "attention_mask": torch.ones_like(turns)}
-            reading = inputs | {"text_states": towers.text(**inputs), "word_positions": turns}
-            yield as_cases(_run(towers.model, photo, reading), ids.expand_as(turns)[turns], generator)
+            ids = predictor.processor.encode(text).input_ids
+            turns = [place for place in range(1, len(ids) - 1) if ids[place] != mask]
+            readings = predictor.read([(photo, (*ids[:place], mask, *ids[place + 1 :])) for place in turns], True)
+            for place, reading in zip(turns, readings, strict=True):
+                found = as_cases(reading.evidence, reading.evidence.log_norms.long().fill_(ids[place]), generator)
+                yield Cases(*(part[ids[:place].count(mask), None] for part in found))
 
     return joined(cases())
 
 
-def _fine_tune(towers: Towers, word: str, examples: Sequence[Example]) -> list[dict[str, Any]]:
-    from .fine_tuning import STEPS_PER_WORD, RawPair, fine_tune  # brings the training libraries with it
-
+def _fine_tune(predictor: Predictor, word: str, examples: Sequence[WordExample]) -> list[dict[str, Any]]:
     questions = [
-        ask(towers.processor, e.text or _FRAMES[index % len(_FRAMES)].replace("<mask>", word), e.spans or [word])
+        ask(predictor.processor, e.text or _FRAMES[index % len(_FRAMES)].replace("<mask>", word), e.spans or [word])
         for index, e in enumerate(examples)
     ]
+    photos = [predictor.encode_photo(example.photo, example.size) for example in examples]
     pairs = [
-        RawPair(e.photo, q.caption, [{"start": s, "end": end, "boxes": True} for s, end in q.phrases], q.phrases[0])
-        for e, q in zip(examples, questions, strict=True)
+        RawPair(photo, q.caption, [{"start": s, "end": end, "boxes": True} for s, end in q.phrases], q.phrases[0])
+        for photo, q in zip(photos, questions, strict=True)
     ]
-    fine_tune(towers, pairs, STEPS_PER_WORD)
-    referents = []
-    for example, question in zip(examples, questions, strict=True):
-        asked = Asked(question, towers.photo(example.photo), example.size)
-        (result,) = answer(towers.model, towers.processor, [asked], choose=towers.model.heads.rank)
-        referents.append({"text": example.text, **result["phrases"][0]["boxes"][0]})
-    return referents
+    fine_tune(predictor.backend, pairs, STEPS_PER_WORD)
+    results = zip(examples, predictor.answer(questions, photos, ranked=True), strict=True)
+    return [{"text": example.text, **result["phrases"][0]["boxes"][0]} for example, result in results]

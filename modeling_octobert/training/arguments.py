@@ -3,14 +3,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 import torch
 from transformers import HfArgumentParser, TrainingArguments
 
-from ..loading import best_device
-from ..precision import choose_precision
+from ..checkpoints.loading import best_device
+from ..model.precision import choose_precision
+from ..model.recipe import TrainingDefaults
 
 # The schedule fixes the order of examples, and the run's folder decides where to resume.
 _FIXED = {
@@ -27,24 +28,20 @@ _DECIDE_THE_WEIGHTS = """max_steps learning_rate weight_decay adam_beta1 adam_be
     lr_scheduler_type lr_scheduler_kwargs warmup_steps seed bf16 fp16""".split()
 
 
-class Defaults(NamedTuple):
-    batch_size: int  # over all processes and accumulation
-    max_device_batch_size: int
-    arguments: dict[str, Any]  # for TrainingArguments; "bf16": "auto" means where the device is faster with it
-
-
 class _Parser(HfArgumentParser):
     def error(self, message: str) -> Any:
         raise ValueError(message)
 
 
-def training_arguments(recipe: Defaults, output_dir: Path, flags: Sequence[str]) -> TrainingArguments:
+def training_arguments(recipe: TrainingDefaults, output_dir: Path, flags: Sequence[str]) -> TrainingArguments:
     parser = _Parser(TrainingArguments, allow_abbrev=False)
     parser.set_defaults(**dict.fromkeys(vars(parser.parse_args([]))))
     given = {name: value for name, value in vars(parser.parse_args(flags)).items() if value is not None}
     for name in given:
         if name in _FIXED:
             raise ValueError(f"--{name} cannot be set here; to resume a run, repeat its command")
+    if given.get("push_to_hub"):
+        raise ValueError("only an OctoBERT can be pushed to the Hub")
     if "num_train_epochs" in given:
         raise ValueError("give the length of a run as --max_steps, not --num_train_epochs")
     for kind in ("save", "eval", "logging"):
@@ -57,7 +54,7 @@ def training_arguments(recipe: Defaults, output_dir: Path, flags: Sequence[str])
         raise ValueError("--save_total_limit must be at least 2, so that a whole checkpoint exists during a save")
 
     processes = int(os.environ.get("WORLD_SIZE", 1))
-    use_cpu = given.get("use_cpu", not torch.accelerator.is_available())
+    use_cpu = given.get("use_cpu", best_device().type == "cpu")
     defaults = {
         "use_cpu": use_cpu,  # without it, several CPU processes would each train alone
         "dataloader_pin_memory": not use_cpu,

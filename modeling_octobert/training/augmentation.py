@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..boxes import to_cxcywh, to_xyxy
+from ..model.boxes import to_cxcywh, to_xyxy
 
 # In pixels at an image size of 800. Another image size scales them all.
 _SHORT_SIDES = range(480, 801, 32)

@@ -10,19 +10,20 @@ from torch.nn import functional
 from torch.optim import AdamW
 from transformers import AutoModelForMaskedLM, AutoTokenizer, TrainingArguments, VisualBertConfig
 
-from ..boxes import BOX_FEATURES
+from ..checkpoints.budget import read_budget
+from ..checkpoints.loading import folder_digest, load_checkpoint, read_config
 from ..evaluation.systems.masked_lm import MaskedLM, word_logits
 from ..evaluation.systems.visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert, region_inputs
-from ..loading import folder_digest, load_checkpoint, read_config
-from ..owl_tower import region_sizes
-from ..processing import OctoBertProcessor
-from ..records import Counts, OctoBertOutput
-from .arguments import Defaults, training_arguments
-from .budget import read_budget
-from .cached_towers import DEFAULT_CACHE, CachedTowers
+from ..features.cached_backend import DEFAULT_CACHE, CachedBackend
+from ..model.boxes import BOX_FEATURES
+from ..model.owl_tower import region_sizes
+from ..model.processing import OctoBertProcessor
+from ..model.recipe import ROBERTA, TrainingDefaults
+from ..model.tensors import Counts, OctoBertOutput
+from .arguments import training_arguments
 from .examples import Pairs, RegionExamples, TextExamples
 from .learner import Learner, training_precision
-from .recipes import ROBERTA, cache_photos
+from .preparation import cache_photos
 from .run import train
 
 STARTS = {"roberta": ROBERTA[0], "visualbert": "google-bert/bert-base-uncased"}
@@ -36,8 +37,8 @@ _SHARED = {
     "save_steps": 200,
 }
 _DEFAULTS = {
-    "roberta": Defaults(32, 32, _SHARED | {"max_steps": 850, "learning_rate": 2e-5}),
-    "visualbert": Defaults(16, 16, _SHARED | {"max_steps": 850, "learning_rate": 1e-4}),
+    "roberta": TrainingDefaults(32, 32, _SHARED | {"max_steps": 850, "learning_rate": 2e-5}),
+    "visualbert": TrainingDefaults(16, 16, _SHARED | {"max_steps": 850, "learning_rate": 1e-4}),
 }
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # no example comes twice
 _NEW_LAYERS, _NEW_LAYER_RATE = ("heads.", "visual_bert.embeddings.visual_"), 10
@@ -69,8 +70,8 @@ def train_baseline(
         if kind == "roberta":
             learner = _roberta(model, pairs, args)
         else:
-            towers = CachedTowers(*load_checkpoint(detector), cache_dir or DEFAULT_CACHE, training_precision(args))
-            learner = _visual_bert(model, pairs, towers)
+            backend = CachedBackend(*load_checkpoint(detector), cache_dir or DEFAULT_CACHE, training_precision(args))
+            learner = _visual_bert(model, pairs, backend)
         # A third of the weights, and few of their rows are in any batch. The output layer is tied to them.
         learner.model.get_input_embeddings().requires_grad_(False)
         return learner._replace(earlier=read_budget(start))
@@ -95,8 +96,8 @@ def _roberta(model: Any, pairs: Pairs, args: TrainingArguments) -> Learner:
     )
 
 
-def _visual_bert(bert: Any, pairs: Pairs, detector: CachedTowers) -> Learner:
-    if detector.model.config.recipe != "compact":
+def _visual_bert(bert: Any, pairs: Pairs, detector: CachedBackend) -> Learner:
+    if detector.model.recipe.reads_grid:
         raise ValueError("the detector must be a compact model: the paper recipe's tower proposes no regions")
     sizes = {key: value for key, value in bert.config.to_diff_dict().items() if hasattr(VisualBertConfig(), key)}
     config = VisualBertConfig(

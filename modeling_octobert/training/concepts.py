@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoTokenizer, OwlViTTextModel
 
-from dataset_builder.words import WORD
+from dataset_builder.gova_words import WORD
 
-from ..configuration import OctoBertConfig
-from ..modeling import OctoBertForGroundedMaskedLM
-from ..tower_weights import stock_weights
-from .masking import FUNCTION_WORDS
+from ..features.masking import FUNCTION_WORDS
+from ..model.configuration import OctoBertConfig
+from ..model.modeling import OctoBertForGroundedMaskedLM
+from ..model.tower_weights import stock_weights
 
 
 def set_concepts(model: OctoBertForGroundedMaskedLM, tokenizer: Any, rows: Iterable[dict[str, Any]]) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..captions import Caption
-from ..photos import load_photo
-from ..processing import OctoBertProcessor, batch_pixels, batch_targets, box_targets, pad_rows
-from ..records import IGNORED
+from ..features.cached_backend import read_captions, read_photos
+from ..features.masking import VIEWS, Masked, fixed_maskings, paper_masking
+from ..features.tensor_store import TensorStore
+from ..model.captions import Caption
+from ..model.photos import load_photo
+from ..model.processing import OctoBertProcessor, batch_pixels, batch_targets, box_targets, pad_rows
+from ..model.tensors import IGNORED
 from .augmentation import augment
-from .cached_towers import read_captions, read_photos
-from .masking import VIEWS, Masked, dealt_views, paper_masking
-from .store import TensorStore
 
 _RARE_TOKEN_STRIDE = 24
 _SAMPLE_EXAMPLES = 512
@@ -65,14 +65,14 @@ class Pairs:
         return Pair(name, photo, encoded, caption["phrases"], *targets)
 
 
-class Example(NamedTuple):
+class TrainingExample(NamedTuple):
     step: int
     pair: Pair
     masked: Masked
     pixels: Tensor | None = None
 
 
-def text_batch(processor: OctoBertProcessor, examples: Sequence[Example]) -> dict[str, Any]:
+def text_batch(processor: OctoBertProcessor, examples: Sequence[TrainingExample]) -> dict[str, Any]:
     labels = pad_rows([example.masked.labels for example in examples], IGNORED)
     return {
         **processor.batch_tokens([example.masked.input_ids for example in examples]),
@@ -91,7 +91,7 @@ class PaperExamples:
         self.augmented = augmented
         self.lengths = np.zeros(len(pairs))  # batches are not grouped by length
 
-    def get(self, index: int, step: int, rng: random.Random) -> Example:
+    def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
         pair, processor = self.pairs[index], self.pairs.processor
         photo = load_photo(self.pairs.photo_file(pair.photo))
         if self.augmented:
@@ -100,9 +100,9 @@ class PaperExamples:
         else:
             photo = processor.resize(photo)
         masked = paper_masking(pair.caption, pair.phrases, processor.tokenizer, rng)
-        return Example(step, pair, masked, processor.normalize(photo))
+        return TrainingExample(step, pair, masked, processor.normalize(photo))
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         photos = [example.pixels for example in examples if example.pixels is not None]
         return text_batch(self.pairs.processor, examples) | batch_pixels(photos)
 
@@ -120,13 +120,13 @@ class TextExamples:
         self.lengths = np.repeat(lengths, VIEWS)
 
     def views(self, pair: Pair) -> list[Masked]:
-        return dealt_views(pair.caption, pair.phrases, self.pairs.processor.tokenizer.mask_token_id)
+        return fixed_maskings(pair.caption, pair.phrases, self.pairs.processor.tokenizer.mask_token_id)
 
-    def get(self, index: int, step: int, rng: random.Random) -> Example:
+    def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
         pair = self.pairs[index // VIEWS]
-        return Example(step, pair, self.views(pair)[index % VIEWS])
+        return TrainingExample(step, pair, self.views(pair)[index % VIEWS])
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         return text_batch(self.pairs.processor, examples)
 
 
@@ -138,7 +138,7 @@ class RegionExamples(TextExamples):
         self.photo_keys = photo_keys
         self.regions = regions
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         photos = read_photos(self.regions, [self.photo_keys[example.pair.photo] for example in examples])
         return super().collate(examples) | {"photo_features": photos}
 
@@ -155,7 +155,7 @@ class CompactExamples(RegionExamples):
         super().__init__(pairs, photo_keys, regions)
         self.captions = captions
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+    def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         return super().collate(examples) | {
             "text_states": read_captions(self.captions, [e.masked.input_ids for e in examples]),
             "word_sample": self._word_sample(examples[0].step),

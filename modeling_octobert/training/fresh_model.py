@@ -8,11 +8,11 @@ from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 from transformers.utils import CONFIG_NAME
 
-from ..configuration import OctoBertConfig
-from ..modeling import OctoBertForGroundedMaskedLM
-from ..processing import OctoBertProcessor
-from ..tower_weights import TOWERS, stock_weights, tower_file
-from .recipes import RECIPES, ROBERTA
+from ..model.configuration import OctoBertConfig, find_recipe
+from ..model.modeling import OctoBertForGroundedMaskedLM
+from ..model.processing import OctoBertProcessor
+from ..model.recipe import ROBERTA
+from ..model.tower_weights import TOWERS, stock_weights, tower_file
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,14 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
     own -= {"background_size", "learned_words", "learned_spellings", "mask_token_id"}
     if unknown := sorted(set(values) - own):
         raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
-    if settings.random_text_encoder and settings.recipe == "compact":
+    recipe = find_recipe(settings.recipe)
+    if settings.random_text_encoder and recipe.frozen_text:
         raise ValueError("a random text encoder needs the paper recipe: compact never trains its text encoder")
     text_sizes = values.pop("text_config", {})
     if text_sizes and not settings.random_text_encoder:
         raise ValueError("text_config can only reshape a random text encoder")
 
-    for tower, default in zip(TOWERS, (ROBERTA, RECIPES[settings.recipe].vision_tower), strict=True):
+    for tower, default in zip(TOWERS, (ROBERTA, recipe.vision_source), strict=True):
         if tower not in values:
             values = {tower: default[0], f"{tower}_revision": default[1]} | values
         elif Path(values[tower]).is_dir():

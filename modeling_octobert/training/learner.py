@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from transformers import TrainingArguments
 
 from ..evaluation.interface import System
-from ..records import OctoBertOutput
+from ..model.tensors import OctoBertOutput
 from .examples import PaperExamples, TextExamples
 
 

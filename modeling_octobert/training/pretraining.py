@@ -9,16 +9,19 @@ from typing import Any
 import datasets
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
+from ..checkpoints.budget import read_budget
+from ..checkpoints.loading import load_checkpoint, read_config
 from ..evaluation.systems.octobert import OctoBert
+from ..features.cached_backend import DEFAULT_CACHE
 from ..learning.background import set_background
-from ..loading import load_checkpoint, read_config
+from ..model.configuration import find_recipe
+from ..model.predictor import Predictor
 from .arguments import global_batch_size, training_arguments
-from .budget import read_budget
-from .cached_towers import DEFAULT_CACHE
 from .examples import Pairs
 from .fresh_model import ModelSettings, fresh_config, fresh_model
-from .learner import Learner, training_precision
-from .recipes import RECIPES, Options
+from .learner import Learner, trainers_optimizer, training_precision
+from .optimizers import paper_optimizer
+from .preparation import Options, make_examples
 from .run import train
 from .schedule import Schedule
 
@@ -35,11 +38,17 @@ def pretrain(
     overwrite: bool = False,
     init_from: str | None = None,
     tune_photos: int | None = None,
+    precision: str | None = None,
 ) -> bool:
-    """Train, or resume. Returns False if a signal stopped the run before its end."""
-    recipe = RECIPES[settings.recipe]
-    args = training_arguments(recipe.defaults, output_dir, trainer_flags)
+    """Train, or resume. Returns False if a signal stopped the run before its end.
+
+    `precision` is that of cached towers; by default they follow the training's.
+    """
+    recipe = find_recipe(settings.recipe)
+    args = training_arguments(recipe.training, output_dir, trainer_flags)
     identity = {**asdict(settings), "augmented": augmented, "init_from": None}
+    if precision:
+        identity["precision"] = precision
     if init_from:
         identity["init_from"] = _checked_start(init_from, settings, output_dir)
     config = None if init_from else fresh_config(settings)
@@ -47,9 +56,9 @@ def pretrain(
     if args.ddp_find_unused_parameters is None:
         args.ddp_find_unused_parameters = not grounding
 
-    def met(examples: Any) -> list[int]:
+    def used(examples: Any) -> list[int]:
         """Only these are cached and read, so that a short run stays short."""
-        return Schedule(examples, global_batch_size(args), args.max_steps, args.seed).met()
+        return Schedule(examples, global_batch_size(args), args.max_steps, args.seed).used()
 
     def make_learner(rows: datasets.Dataset) -> Learner:
         name, earlier = "OctoBERT" if grounding else "OctoBERT w/o G", None
@@ -60,16 +69,18 @@ def pretrain(
             name = ("OctoBERT" if model.config.grounding and grounding else "OctoBERT w/o G") + " (FT)"
             earlier = read_budget(str(init_from))
             model.config.update({"grounding": True, **settings.config})
-        options = Options(cache_dir or DEFAULT_CACHE, training_precision(args), augmented, not init_from, met)
-        examples, towers = recipe.examples(model.to(args.device), Pairs(rows, processor), options)
+        options = Options(
+            cache_dir or DEFAULT_CACHE, precision or training_precision(args), augmented, not init_from, used
+        )
+        examples, backend = make_examples(model.to(args.device), Pairs(rows, processor), options)
         return Learner(
             name,
             model,
             processor,
             examples,
-            lambda: OctoBert(towers),
-            optimizer=recipe.optimizer,
-            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, met(examples)),
+            lambda: OctoBert(Predictor(backend)),
+            optimizer=trainers_optimizer if recipe.frozen_text else paper_optimizer,
+            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, used(examples)),
             earlier=earlier,
         )
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..boxes import iou, to_cxcywh
-from ..owl_tower import OwlTower
-from .store import TensorStore
+from ..features.tensor_store import TensorStore
+from ..model.boxes import iou, to_cxcywh
+from ..model.owl_tower import OwlTower
 
 _PHOTOS = 1500
 _FROM_IOU = 0.4
@@ -26,12 +26,12 @@ def fit_ranker(tower: OwlTower, patches: TensorStore, keys: Sequence[bytes], ann
         if not gold:
             continue
         with torch.no_grad():
-            _, (boxes,), (cues,) = tower.proposals(patches[keys[index]]["states"][None, 1:].to(tower.nouns))
+            _, (boxes,), (features,) = tower.proposals(patches[keys[index]]["states"][None, 1:].to(tower.nouns))
         scaled = torch.tensor(gold) / torch.tensor([row["width"], row["height"]] * 2)
         overlaps = iou(boxes.cpu()[:, None], to_cxcywh(scaled))
         nearest = ((overlaps == overlaps.amax(dim=0)) & (overlaps > _FROM_IOU)).any(dim=1)
         kept = nearest | ((torch.arange(len(nearest)) + index) % _NEGATIVE_STRIDE == 0)
-        inputs.append(cues.cpu()[kept])
+        inputs.append(features.cpu()[kept])
         labels.append(nearest[kept])
     tower.ranker.copy_(logistic_weights(torch.cat(inputs), torch.cat(labels).float()))
 

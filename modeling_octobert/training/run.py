@@ -12,8 +12,8 @@ from transformers.trainer_utils import IntervalStrategy
 
 from dataset_builder.prepared import data_identity, load_split, read_manifest
 
+from ..checkpoints.budget import write_budget
 from .arguments import deciding_settings, global_batch_size
-from .budget import write_budget
 from .learner import Learner
 from .run_folder import RunFolder
 from .schedule import Schedule

@@ -5,13 +5,13 @@ import random
 import numpy as np
 from torch.utils.data import Dataset, get_worker_info
 
-from .examples import Example, PaperExamples, TextExamples
+from .examples import PaperExamples, TextExamples, TrainingExample
 from .signals import obey_parent_only
 
 _POOL_BATCHES = 20  # are sorted by length together, to save padding
 
 
-class Schedule(Dataset[Example]):
+class Schedule(Dataset[TrainingExample]):
     """Every example of every step, to be read in order.
 
     An example, with its masking and crop, follows from the seed and its place alone. So a resumed run sees what an
@@ -29,7 +29,7 @@ class Schedule(Dataset[Example]):
     def __len__(self) -> int:
         return self.steps * self.batch_size
 
-    def __getitem__(self, place: int) -> Example:
+    def __getitem__(self, place: int) -> TrainingExample:
         if get_worker_info():  # the Trainer has no hook for a worker's start
             obey_parent_only()
         step, slot = divmod(place, self.batch_size)
@@ -38,7 +38,7 @@ class Schedule(Dataset[Example]):
             self._epoch, self._batches = epoch, self._shuffle(epoch)
         return self.examples.get(int(self._batches[batch, slot]), step, random.Random(f"{self.seed}/{place}"))
 
-    def met(self) -> list[int]:
+    def used(self) -> list[int]:
         """The examples that the run takes at all, in the order of the data."""
         return np.unique(self._shuffle(0)[: self.steps]).tolist()
 

@@ -16,11 +16,11 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 
 from grounded_perplexity.scores import summarize
 
+from ..checkpoints.budget import TrainingClock, processor_name, read_budget, write_budget
 from ..evaluation.cloze import run_cases
-from ..modeling import count_targets
-from ..records import PhotoFeatures
-from ..tower_weights import read_tensors
-from .budget import TrainingClock, processor_name, read_budget, write_budget
+from ..model.loss import count_targets
+from ..model.tensors import PhotoFeatures
+from ..model.tower_weights import read_tensors
 from .learner import Learner, training_precision
 from .run_folder import mark_whole
 

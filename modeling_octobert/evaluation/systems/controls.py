@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
-from ...answers import box_pixels
-from ...boxes import distinct
-from ...towers import Towers
+from ...model.box_rules import box_pixels, distinct
+from ...model.predictor import Predictor
 from ..interface import Cloze, Photo, Phrase, System
 
 
@@ -29,13 +28,14 @@ class TopRegion(WholePhoto):
 
     name = "Top region"
 
-    def __init__(self, towers: Towers) -> None:
-        if towers.model.config.recipe != "compact":
+    def __init__(self, predictor: Predictor) -> None:
+        if predictor.backend.model.recipe.reads_grid:
             raise ValueError("top-region needs a compact model: the paper recipe's tower proposes no regions")
-        self.towers = towers
-        self.about = {"precision": towers.precision}
+        self.predictor = predictor
+        self.about = {"precision": predictor.backend.precision}
 
     def _ranked(self, photo: Photo) -> list[Any]:
-        regions = self.towers.photo(photo.file).geometry[0, 1:].cpu()  # the first is the whole photo
-        kept, _ = distinct(regions, -torch.arange(len(regions)).float())
+        features, _ = self.predictor.encode_photo(photo.file, photo.image.size)
+        regions = features.geometry[0, 1:].cpu().numpy()  # the first is the whole photo
+        kept, _ = distinct(regions, -np.arange(len(regions)))
         return [{"box": box_pixels(box, photo.image.size)} for box in regions[kept]]

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from transformers import pipeline
 
-from ...answers import box_pixels
-from ...boxes import distinct, to_cxcywh
-from ...precision import choose_precision, lowered
+from ...model.box_rules import box_pixels, distinct
+from ...model.boxes import to_cxcywh
+from ...model.precision import choose_precision, lowered
 from ..interface import Photo, Phrase, System
 
 
@@ -25,9 +25,10 @@ class Detector(System):
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
         asked = [self._query(phrase.text[phrase.start : phrase.end]) for phrase in phrases]
         queries = list(dict.fromkeys(asked))
+        found = ((boxes.numpy(), scores.numpy()) for boxes, scores in self._detect(photo, queries))
         ranked = {
             query: [{"box": box_pixels(box, photo.image.size)} for box in boxes[distinct(boxes, scores)[0]]]
-            for query, (boxes, scores) in zip(queries, self._detect(photo, queries), strict=True)
+            for query, (boxes, scores) in zip(queries, found, strict=True)
         }
         return [ranked[query] for query in asked]
 

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from ...precision import choose_precision, lowered
-from ...processing import OctoBertProcessor
-from ...questions import ask
-from ...words import best_words
+from ...model.backend import Reading
+from ...model.photos import load_photo
+from ...model.precision import choose_precision, lowered
+from ...model.predictor import EncodedPhoto, Predictor
+from ...model.processing import OctoBertProcessor
+from ...model.rows import ask
+from ...model.tensors import OctoBertOutput
+from ...model.torch_backend import as_readings, masked_batch
+from ...model.vocabulary import Vocabulary
 from ..interface import Cloze, Photo, System, score_word
-
-_BATCH = 16
-_WORDS = 5
 
 
 def word_logits(model: Any, positions: Tensor, **inputs: Any) -> Tensor:
@@ -26,42 +29,42 @@ def word_logits(model: Any, positions: Tensor, **inputs: Any) -> Tensor:
 
 class MaskedLM(System):
     def __init__(self, model: Any, tokenizer: Any, precision: str = "float32", image_processor: Any = None) -> None:
-        self.about = {"precision": choose_precision(precision, model.device)}
-        self.model = lowered(model, self.about["precision"])
-        self.text = OctoBertProcessor(tokenizer)  # captions are tidied as they are for our model
-        self.image_processor = image_processor
+        self.backend = _MaskedLMBackend(model, tokenizer, precision, image_processor)
+        self.predictor, self.about = Predictor(self.backend), {"precision": self.backend.precision}
 
-    @torch.no_grad()
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
-        questions = [ask(self.text, case.text, targets=[case.word]) for case in cases]
-        plain = [tuple(question.caption.input_ids) for question in questions]
-        widened = [question.widened(question.caption.masks[0], question.targets[0]) for question in questions]
-        passes = list(dict.fromkeys(plain + widened))
-        log_probs: dict[tuple[int, ...], Tensor] = {}
-        for first in range(0, len(passes), _BATCH):
-            batch = passes[first : first + _BATCH]
-            log_probs |= dict(zip(batch, self._read(photo, batch), strict=True))
+        questions = [ask(self.backend.processor, case.text, targets=[case.word]) for case in cases]
+        encoded = EncodedPhoto(self.backend.encode_photos([photo.file])[0], (1, 1))
+        results = self.predictor.answer(questions, [encoded] * len(cases), score=score_word)
+        return [mask["target"] | {"words": mask["words"]} for result in results for mask in result["masks"]]
+
+
+class _MaskedLMBackend:
+    batch_size, photo_batch_size, box_rule = 16, 1, None
+
+    def __init__(self, model: Any, tokenizer: Any, precision: str, image_processor: Any) -> None:
+        self.precision = choose_precision(precision, model.device)
+        self.model, self.image_processor = lowered(model, self.precision), image_processor
+        self.processor = OctoBertProcessor(tokenizer)  # captions are tidied as they are for our model
+        self.vocabulary = Vocabulary(tokenizer, model.config.vocab_size)
+
+    def encode_photos(self, photos: Sequence[bytes | Image.Image]) -> list[Any]:
         return [
-            score_word(log_probs[wide], target.ids)
-            | {"words": best_words(self.text.tokenizer, log_probs[ids][0], question.caption.masks[0], _WORDS)}
-            for question, ids, wide in zip(questions, plain, widened, strict=True)
-            for target in filter(None, question.targets)
+            self.image_processor(load_photo(p), return_tensors="pt") if self.image_processor else {} for p in photos
         ]
 
-    def _read(self, photo: Photo, batch: list[tuple[int, ...]]) -> tuple[Tensor, ...]:
-        inputs = self.text.batch_tokens([self._window(ids) for ids in batch] if self.image_processor else batch)
-        if self.image_processor:
-            pixels = self.image_processor(photo.image, return_tensors="pt")
-            inputs |= {name: value.expand(len(batch), *value.shape[1:]) for name, value in pixels.items()}
-        inputs = {name: value.to(self.model.device) for name, value in inputs.items()}
-        masked = inputs["input_ids"] == self.text.tokenizer.mask_token_id
+    @torch.no_grad()
+    def read(self, photos: Sequence[Any], input_ids: Sequence[Sequence[int]], evidence: bool = False) -> list[Reading]:
+        captions = list(map(self._window, input_ids)) if self.image_processor else input_ids
+        inputs = masked_batch(self.processor, captions, self.model.device)
+        inputs |= {name: torch.cat([photo[name] for photo in photos]).to(self.model.device) for name in photos[0]}
+        masks = inputs.pop("word_positions")
         with torch.random.fork_rng():  # ViLT shuffles its patches, which changes how its sums round
             torch.manual_seed(0)
-            logits = word_logits(self.model, masked, **inputs)
-        return logits.float().log_softmax(dim=-1).cpu().split(masked.sum(dim=1).tolist())
+            return as_readings(OctoBertOutput(logits=word_logits(self.model, masks, **inputs)), masks)
 
-    def _window(self, ids: tuple[int, ...]) -> tuple[int, ...]:
+    def _window(self, ids: Sequence[int]) -> tuple[int, ...]:
         """ViLT reads 40 tokens. Of a longer caption it gets those around the mask."""
         inner, room = ids[1:-1], self.model.config.max_position_embeddings - 2
-        start = max(0, min(inner.index(self.text.tokenizer.mask_token_id) - room // 2, len(inner) - room))
+        start = max(0, min(inner.index(self.processor.tokenizer.mask_token_id) - room // 2, len(inner) - room))
         return (ids[0], *inner[start : start + room], ids[-1])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...captions import MASK
+from ...model.captions import MASK
 from ..interface import Cloze, Photo, Phrase, System
 from .detectors import Detector
 

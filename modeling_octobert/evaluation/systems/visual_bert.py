@@ -1,20 +1,26 @@
 """Detect-and-recognize, the paper's VisualBERT (FT): BERT reads a caption together with a frozen detector's regions."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import VisualBertConfig, VisualBertForPreTraining
 
-from ...boxes import box_features, distinct
-from ...compact import Standardize
-from ...compact_loss import alignment_losses
-from ...modeling import checked_targets, count_targets
-from ...precision import lowered
-from ...processing import OctoBertProcessor
-from ...records import Counts, OctoBertOutput, PhotoFeatures
-from ...towers import Towers
+from ...model.backend import Reading
+from ...model.box_rules import Choice, distinct, softmax
+from ...model.boxes import box_features
+from ...model.compact import Standardize
+from ...model.compact_loss import alignment_losses
+from ...model.loss import checked_targets, count_targets
+from ...model.precision import lowered
+from ...model.predictor import Predictor
+from ...model.processing import OctoBertProcessor
+from ...model.tensors import Counts, OctoBertOutput, PhotoFeatures, stack_photos
+from ...model.torch_backend import TorchBackend, as_readings, masked_batch
+from ...model.vocabulary import Vocabulary
 from .octobert import OctoBert
 
 DETECTOR_FOLDER = "detector"  # in a checkpoint: a `compact` model, whose vision tower gives the regions
@@ -26,7 +32,7 @@ def region_inputs(photo: PhotoFeatures, count: int) -> Tensor:
 
 
 class _Pointer(nn.Module):
-    """Scores each region for each token, and answers with the best region of a word's last token."""
+    """Scores each region for each token."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -36,12 +42,16 @@ class _Pointer(nn.Module):
     def forward(self, regions: Tensor, text: Tensor) -> Tensor:
         return self.region(regions) @ self.token(text).mT / _POINTER_SIZE**0.5
 
-    def select(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
-        kept, scores = self.rank(boxes_cxcywh, alignment_logits, tokens)
+
+class _LastTokenRule:
+    """The answer is the best region of a word's last token."""
+
+    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
+        kept, scores = self.rank(boxes, alignment, tokens)
         return kept[:1], scores[:1]
 
-    def rank(self, boxes_cxcywh: Tensor, alignment_logits: Tensor, tokens: list[int]) -> tuple[Tensor, Tensor]:
-        return distinct(boxes_cxcywh, alignment_logits[:, tokens[-1]].float().softmax(dim=0))
+    def rank(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
+        return distinct(boxes, softmax(alignment[:, tokens[-1]]))
 
 
 class GroundedVisualBert(VisualBertForPreTraining):
@@ -63,7 +73,6 @@ class GroundedVisualBert(VisualBertForPreTraining):
         target_boxes: Tensor | None = None,
         target_tokens: Tensor | None = None,
         target_counts: Tensor | None = None,
-        text_states: Tensor | None = None,
     ) -> OctoBertOutput:
         regions = self.region_scale(region_inputs(photo_features, self.config.num_regions))
         boxes = photo_features.geometry[:, : self.config.num_regions]
@@ -82,14 +91,24 @@ class GroundedVisualBert(VisualBertForPreTraining):
         return OctoBertOutput(loss=terms["mlm"] + terms["choice"], loss_dict=terms)
 
 
+class _VisualBertBackend:
+    batch_size, photo_batch_size, box_rule = 16, 1, _LastTokenRule()
+
+    def __init__(self, model: GroundedVisualBert, tokenizer: Any, detector: TorchBackend) -> None:
+        self.precision, self.encode_photos = detector.precision, detector.encode_photos
+        self.model = lowered(model, self.precision.replace("int8", "float32"))  # whose cost is unmeasured for BERT
+        self.processor, self.vocabulary = OctoBertProcessor(tokenizer), Vocabulary(tokenizer, model.config.vocab_size)
+
+    @torch.no_grad()
+    def read(self, photos: Sequence[Any], input_ids: Sequence[Sequence[int]], evidence: bool = False) -> list[Reading]:
+        inputs = masked_batch(self.processor, input_ids, self.model.device)
+        output = self.model(**inputs, photo_features=stack_photos(photos, self.model.device))
+        return as_readings(output, inputs["word_positions"])
+
+
 class DetectAndRecognize(OctoBert):
     name = "VisualBERT (FT)"
 
-    def __init__(self, model: GroundedVisualBert, tokenizer: Any, detector: Towers) -> None:
-        super().__init__(detector)
-        precision = detector.precision.replace("int8", "float32")  # whose cost is unmeasured for BERT
-        self.model, self.processor = lowered(model, precision), OctoBertProcessor(tokenizer)
-        self.parts = {
-            "encode_text": lambda input_ids, attention_mask: attention_mask
-        }  # unused: BERT is part of the model
-        self.about = {"precision": detector.precision}
+    def __init__(self, model: GroundedVisualBert, tokenizer: Any, detector: TorchBackend) -> None:
+        backend: Any = _VisualBertBackend(model, tokenizer, detector)
+        super().__init__(Predictor(backend))

@@ -1,0 +1,112 @@
+"""Turns what `octobert evaluate` is given into a system."""
+
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING,
+    AutoModelForMaskedLM,
+    AutoModelForZeroShotObjectDetection,
+    AutoProcessor,
+    AutoTokenizer,
+    ViltForMaskedLM,
+)
+
+from ...checkpoints.budget import read_budget
+from ...checkpoints.loading import DEFAULT_CHECKPOINT, best_device, folder_digest, load_checkpoint, read_config
+from ...features.cached_backend import CachedBackend
+from ...model.predictor import Predictor
+from ...model.torch_backend import TorchBackend
+from ..interface import System
+from .controls import TopRegion, WholePhoto
+from .detectors import Detector, OwlViT
+from .masked_lm import MaskedLM
+from .octobert import OctoBert
+from .visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert
+
+CONTROLS = ("whole-photo", "top-region")
+
+_NAMES = {
+    "FacebookAI/roberta-base": "RoBERTa",
+    "roberta-base": "RoBERTa",
+    "google/owlvit-base-patch32": "OWL-ViT",
+    "dandelin/vilt-b32-mlm": "ViLT",
+}
+
+
+def load_backend(source: str, precision: str, cache: Path | None) -> TorchBackend:
+    model, processor = load_checkpoint(source)
+    if cache and model.recipe.frozen_text:
+        return CachedBackend(model, processor, cache, precision)
+    return TorchBackend(model, processor, precision)
+
+
+def load_control(name: str, source: str, precision: str = "auto", cache: Path | None = None) -> System:
+    if name == "whole-photo":
+        return WholePhoto()
+    system = TopRegion(Predictor(load_backend(source, precision, cache)))
+    system.about = {**system.about, "digest": folder_digest(source) if Path(source).is_dir() else source}
+    return system
+
+
+def load_model(source: str, precision: str = "auto", cache: Path | None = None) -> System:
+    """A folder or a Hub id. Its config says what kind of system it is."""
+    config = read_config(source)
+    system: System
+    if config.model_type == "octobert":
+        system = OctoBert(Predictor(load_backend(source, precision, cache)))
+    elif config.model_type == "visual_bert":
+        if not Path(source, DETECTOR_FOLDER).is_dir():
+            raise ValueError(f"{source}: a VisualBERT must come from `octobert baseline visualbert`, with its detector")
+        detector = load_backend(str(Path(source, DETECTOR_FOLDER)), precision, cache)
+        model = _whole(GroundedVisualBert.from_pretrained, source)
+        system = DetectAndRecognize(model, AutoTokenizer.from_pretrained(source), detector)
+    elif config.model_type == "vilt":
+        parts = AutoProcessor.from_pretrained(source)
+        model = _whole(ViltForMaskedLM.from_pretrained, source)
+        system = MaskedLM(model, parts.tokenizer, precision, parts.image_processor)
+    elif type(config) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
+        model = _whole(AutoModelForZeroShotObjectDetection.from_pretrained, source)
+        parts = AutoProcessor.from_pretrained(source)
+        system = OwlViT(model, parts, precision) if config.model_type == "owlvit" else Detector(model, parts)
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING:
+        model = _whole(AutoModelForMaskedLM.from_pretrained, source)
+        system = MaskedLM(model, AutoTokenizer.from_pretrained(source), precision)
+    else:
+        raise ValueError(f"{source}: a {config.model_type} model neither fills masks nor detects phrases; see --system")
+    training = read_budget(source)
+    system.about = {**system.about, "model": source} | ({"training": training} if training else {})
+    if Path(source).is_dir():
+        system.about = {**system.about, "digest": folder_digest(source)}
+    if training:
+        system.name = training["name"]
+    elif source != DEFAULT_CHECKPOINT:
+        system.name = _NAMES.get(source, Path(source).resolve().name)
+    if words := getattr(config, "learned_words", None):
+        system.name, system.about = f"{system.name} (taught)", {**system.about, "learned_words": words}
+    return system
+
+
+def load_own(spec: str) -> System:
+    """FILE.py:NAME, where NAME is a subclass of `System` that takes no arguments, or a function that returns one."""
+    file, _, name = spec.rpartition(":")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"{spec}: expected FILE.py:CLASS with an existing file, or {' or '.join(CONTROLS)}")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as for a script, so that it can import its neighbours
+    if not callable(make := runpy.run_path(file).get(name)) or not isinstance(system := make(), System):
+        raise ValueError(f"{file}: has no subclass of modeling_octobert.evaluation.System named {name!r}")
+    if system.name == System.name:
+        system.name = name
+    return system
+
+
+def _whole(load: Callable[..., Any], source: str) -> Any:
+    """transformers would fill a missing head with random weights, and its scores would look like results."""
+    model, info = load(source, output_loading_info=True, dtype="float32")
+    if missing := info["missing_keys"]:
+        raise ValueError(f"{source}: lacks {len(missing)} weights of a {type(model).__name__}, such as {min(missing)}")
+    return model.to(best_device())

@@ -1,0 +1,1 @@
+"""All that a saved checkpoint needs. The files are flat, since transformers copies them by their imports."""

@@ -1,0 +1,66 @@
+"""Box geometry. Every function broadcasts over all but the last dimension."""
+
+import torch
+from torch import Tensor
+
+BOX_FEATURES = 10
+_TINY = 1e-12
+
+
+def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
+    centre, size = boxes_cxcywh.chunk(2, dim=-1)
+    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+
+
+def to_cxcywh(boxes_xyxy: Tensor) -> Tensor:
+    low, high = boxes_xyxy.chunk(2, dim=-1)
+    return torch.cat([(low + high) / 2, high - low], dim=-1)
+
+
+def box_features(boxes_cxcywh: Tensor) -> Tensor:
+    size = boxes_cxcywh[..., 2:].clamp(min=1e-3)
+    return torch.cat([4 * torch.cat([boxes_cxcywh, to_xyxy(boxes_cxcywh)], dim=-1) - 2, size.log() + 1], dim=-1)
+
+
+def _area(low: Tensor, high: Tensor) -> Tensor:
+    sides = (high - low).clamp(min=0)
+    return sides[..., 0] * sides[..., 1]
+
+
+def overlap(a_cxcywh: Tensor, b_cxcywh: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The areas of the intersection, of a and of b."""
+    (a0, a1), (b0, b1) = to_xyxy(a_cxcywh).chunk(2, dim=-1), to_xyxy(b_cxcywh).chunk(2, dim=-1)
+    return _area(torch.maximum(a0, b0), torch.minimum(a1, b1)), _area(a0, a1), _area(b0, b1)
+
+
+def iou(a_cxcywh: Tensor, b_cxcywh: Tensor) -> Tensor:
+    both, a, b = overlap(a_cxcywh, b_cxcywh)
+    return both / (a + b - both).clamp(min=_TINY)
+
+
+def generalized_iou(a_cxcywh: Tensor, b_cxcywh: Tensor) -> Tensor:
+    """IoU less the share of the enclosing box that neither covers (Rezatofighi et al., 2019)."""
+    both, a, b = overlap(a_cxcywh, b_cxcywh)
+    union = (a + b - both).clamp(min=_TINY)
+    (a0, a1), (b0, b1) = to_xyxy(a_cxcywh).chunk(2, dim=-1), to_xyxy(b_cxcywh).chunk(2, dim=-1)
+    hull = _area(torch.minimum(a0, b0), torch.maximum(a1, b1)).clamp(min=_TINY)
+    return both / union - (hull - union) / hull
+
+
+def suppression_order(boxes_cxcywh: Tensor, scores: Tensor, max_iou: float, count: int) -> tuple[Tensor, Tensor]:
+    """Greedy non-maximum suppression that always yields `count` of (batch, n) boxes.
+
+    Returns their indices and whether each survived. Survivors come first, best first; suppressed boxes fill up.
+    """
+    rows = torch.arange(len(scores), device=scores.device)
+    rank = scores.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    last = scores.shape[1]
+    picks, survived = [], []
+    for _ in range(count):
+        place, pick = rank.min(dim=1)
+        picks.append(pick)
+        survived.append(place < last)
+        overlapping = iou(boxes_cxcywh, boxes_cxcywh[rows, pick][:, None]) > max_iou
+        rank = torch.where(overlapping & (rank < last), rank + last, rank)
+        rank[rows, pick] = 2 * last
+    return torch.stack(picks, dim=1), torch.stack(survived, dim=1)

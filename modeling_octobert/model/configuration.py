@@ -1,0 +1,121 @@
+"""The settings of an OctoBERT model."""
+
+from dataclasses import field
+from typing import Any
+
+from huggingface_hub.dataclasses import strict
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .compact import COMPACT
+from .paper import PAPER
+from .recipe import Recipe
+
+FORMAT_VERSION = 1
+TASK = "grounded-fill-mask"
+RECIPES = {"compact": COMPACT, "paper": PAPER}
+
+BY_RECIPE = -1
+_PIPELINES = {TASK: {"impl": "pipeline.GroundedFillMaskPipeline", "pt": ["AutoModel"]}}
+_ROBERTA_BASE = {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+
+
+def find_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise ValueError(f"recipe must be one of {list(RECIPES)}, got {name!r}")
+    return RECIPES[name]
+
+
+class _RegisteredTasks(dict[str, Any]):
+    """`pipeline` infers the task from the keys. For a task that is `in` here, it would pass over the installed class,
+    and ask the user to trust the checkpoint's copy of the code.
+    """
+
+    def __contains__(self, task: object) -> bool:
+        return False
+
+
+@strict
+class OctoBertConfig(PreTrainedConfig):
+    """Sizes that are left out take the recipe's value.
+
+    Args:
+        recipe: "compact" (frozen OWL-ViT and RoBERTa) or "paper" (frozen ResNet, fine-tuned RoBERTa).
+        text_tower, vision_tower: the Hub id or folder that the tower's weights came from, with its revision.
+            A thin checkpoint loads them from there.
+        num_queries: the objects that a photo can yield. `compact` adds one, the whole photo.
+        grounding: False trains without the word-region alignment loss, the paper's "w/o G".
+    """
+
+    model_type = "octobert"
+    # The Trainer joins batches along the tokens, which these have in another place.
+    keys_to_ignore_at_inference = ["loss_dict", "alignment_logits", "layer_outputs"]  # noqa: RUF012
+    sub_configs_defaults = {  # noqa: RUF012
+        "text_config": SubConfigSpec(config_class=AutoConfig, model_type="roberta", init_kwargs=_ROBERTA_BASE),
+        "vision_config": SubConfigSpec(config_class=AutoConfig, model_type="owlvit"),
+    }
+
+    format_version: int = FORMAT_VERSION
+    recipe: str = "compact"
+    text_config: Any = None
+    vision_config: Any = None
+    text_tower: str | None = None
+    text_tower_revision: str | None = None
+    vision_tower: str | None = None
+    vision_tower_revision: str | None = None
+
+    hidden_size: int = BY_RECIPE
+    num_attention_heads: int = BY_RECIPE
+    intermediate_size: int = BY_RECIPE
+    encoder_layers: int = BY_RECIPE
+    object_decoder_layers: int = BY_RECIPE
+    text_decoder_layers: int = BY_RECIPE
+    num_queries: int = BY_RECIPE
+    dropout: float | int = 0.1
+    grounding: bool = True
+
+    # Set by training and by `learn_word`.
+    background_size: int = 0
+    learned_words: list[str] = field(default_factory=list)
+    learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
+    mask_token_id: int | None = None
+
+    # `compact` only.
+    feature_dropout: float | int = 0.15  # on the towers' outputs
+    word_head_size: int = 512
+    num_nouns: int = 300  # whose best score is a cue for ranking the regions
+    num_concepts: int = 1024  # words whose OWL-ViT embedding is a hint for their alignment
+    box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
+    box_relative_threshold: float | int = 0.8  # and from this share of the best score
+
+    # `paper` only: the authors' quirks, both off in the models that we train.
+    # Their weights need this one. Words are read from the first object layer, and long phrases weigh more in the loss.
+    released_quirks: bool = False
+    # This one only reproduces their numbers on padded batches: padding reaches the ResNet, the text decoder and the
+    # contrastive loss, so that a result depends on its batch mates.
+    padding_leaks: bool = False
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"this checkpoint has format {self.format_version}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade octobert"
+            )
+        recipe = find_recipe(self.recipe)
+        for name, size in recipe.sizes.items():
+            if getattr(self, name) == BY_RECIPE:
+                setattr(self, name, size)
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+        if self.hidden_size % (4 * self.num_attention_heads):
+            raise ValueError(f"hidden_size must be a multiple of 4 x num_attention_heads, got {self.hidden_size}")
+        if not (0 <= self.dropout <= 0.9 and 0 <= self.feature_dropout <= 0.45):
+            raise ValueError("dropout must lie in 0..0.9, and feature_dropout, which the word head doubles, in 0..0.45")
+        if self.vision_config is None:
+            self.vision_config = recipe.vision_config()
+        if __package__ == "modeling_octobert.model":  # installed, and not a checkpoint's copy
+            kwargs["custom_pipelines"] = _RegisteredTasks(_PIPELINES)
+        super().__post_init__(**kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "custom_pipelines": _PIPELINES}

@@ -1,0 +1,100 @@
+"""`pipeline("grounded-fill-mask")`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+from torch.utils.data import Dataset
+from transformers import Pipeline
+from transformers.image_utils import load_image
+
+from .predictor import BATCH_ROWS, Predictor
+from .torch_backend import TorchBackend
+
+_PASSED_ON = {"batch_size", "num_workers", "local_files_only", "timeout"}  # transformers' own, or read elsewhere
+
+
+class GroundedFillMaskPipeline(Pipeline):
+    """Names and locates the masked words of a caption, and locates its phrases.
+
+    A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span) and
+    "targets" (a word to score for each mask). One row gives one result, and a list a list; a dataset or any other
+    iterable gives an iterator. `top_k` is the number of words for each mask. An image may be a URL, which is given
+    `timeout` seconds.
+
+    `precision` is that of the towers: "float32" is exact, and "auto" takes 16 or 8 bits where the device is faster
+    with them. Recent photos are remembered, so make a new pipeline after changing the towers' weights.
+
+    `batch_size` rows are read at once: by default 32, or 1 of a generator, whose next row may wait for this answer.
+    On a CPU each row gets the answer that it would get alone.
+    """
+
+    _load_processor = True
+    _load_image_processor = False
+    _load_video_processor = False
+    _load_feature_extractor = False
+    _load_tokenizer = False
+
+    def __init__(self, *args: Any, precision: str = "auto", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.predictor = Predictor(TorchBackend(self.model, self.processor, precision))
+
+    @property
+    def towers(self) -> TorchBackend:
+        """The released name of the back end."""
+        return self.predictor.backend
+
+    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+        if isinstance(inputs, Mapping | str | bytes) or not isinstance(inputs, Iterable | Dataset):
+            return super().__call__(inputs, **kwargs)
+        results = self._each(inputs, kwargs)
+        return list(results) if isinstance(inputs, list | tuple) else results
+
+    def _each(self, rows: Any, kwargs: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        size = kwargs.get("batch_size") or self._batch_size or (BATCH_ROWS if isinstance(rows, Sized) else 1)
+        opening, options, _ = self._sanitize_parameters(**kwargs)
+        numbered = enumerate(rows if isinstance(rows, Iterable) else (rows[index] for index in range(len(rows))))
+        while batch := dict(islice(numbered, size)):
+            opened = [self.preprocess(row, **self._preprocess_params | opening) for row in batch.values()]
+            results = self.predictor.predict(opened, **self._forward_params | options)
+            for index, result in zip(batch, results, strict=True):
+                if isinstance(result, Exception):
+                    raise type(result)(f"row {index}: {result}") from result
+                yield result
+
+    def _sanitize_parameters(self, top_k: int | None = None, **others: Any) -> tuple[dict[str, Any], ...]:
+        if misplaced := sorted({"text", "phrases", "targets"} & set(others)):
+            raise ValueError(f'"{misplaced[0]}" belongs in the row, beside "image"')
+        if "precision" in others:
+            raise ValueError('precision is set once, as pipeline("grounded-fill-mask", precision=...)')
+        if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
+            raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")
+        if unknown := sorted(set(others) - _PASSED_ON):
+            warnings.warn(f"grounded-fill-mask ignores these arguments: {', '.join(unknown)}", stacklevel=3)
+        opening = {"timeout": others["timeout"]} if "timeout" in others else {}
+        return opening, {} if top_k is None else {"top_k": top_k}, {}
+
+    def preprocess(self, row: Any, timeout: float | None = None) -> Any:
+        """Only the pipeline fetches URLs. The commands and the demo never do."""
+        url = row.get("image") if isinstance(row, Mapping) else None
+        if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
+            return row
+        try:
+            return {**row, "image": load_image(url, timeout)}
+        except Exception as error:  # the HTTP library's errors share no base with Pillow's
+            raise ValueError(f"{url}: no photo could be fetched ({error})") from error
+
+    def forward(self, row: Any, **options: Any) -> dict[str, Any]:
+        return self._forward(row, **options)  # a row has no tensors to move
+
+    def _forward(self, row: Any, **options: Any) -> dict[str, Any]:
+        return self.predictor.predict_one(row, **options)
+
+    def postprocess(self, result: dict[str, Any]) -> dict[str, Any]:
+        return result
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        self.model.save_pretrained(save_directory, **kwargs)
+        self.processor.save_pretrained(save_directory)

@@ -1,0 +1,87 @@
+"""Runs the large pre-trained networks in 16 or 8 bits where the processor is faster that way."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import TypeVar
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from .fast_layers import Int8Linear, PackedLinear, beyond_avx2, fold
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def _has_onednn(device: torch.device) -> bool:
+    return (
+        device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
+    )
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cpu" and beyond_avx2("avx512_bf16", "amx_bf16")
+
+
+def choose_precision(precision: str, device: torch.device, int8: bool = False) -> str:
+    """What "auto" means on this device. Emulated bfloat16 would be slower than float32.
+
+    `int8` says that its cost in accuracy is known for the model at hand, so that "auto" may take it.
+    """
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
+    if precision == "int8" and not _has_onednn(device):
+        raise ValueError(f"precision int8 needs an x86 CPU with AVX2, which this {device.type} device is not")
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    return "bfloat16" if _has_bfloat16(device) else "int8" if int8 and _has_onednn(device) else "float32"
+
+
+def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain: bool = True) -> Module:
+    """A fast copy, whose pre-trained networks multiply in `precision`. Heads and residuals stay as they are.
+
+    `networks` defaults to the children that are transformers models, or else the module itself. A module that has the
+    precision already is returned as it is; in float32 it gets the faster layers too, unless `plain`.
+    """
+    first = next(module.parameters())
+    if precision == str(first.dtype).removeprefix("torch.") and (plain or precision != "float32"):
+        return module
+    names = networks or [name for name, child in module.named_children() if isinstance(child, PreTrainedModel)] or [""]
+    weights = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}  # shared, not copied
+    fast = copy.deepcopy(module, weights).eval()
+    dtype = getattr(torch, precision)
+    for network in map(fast.get_submodule, names):
+        _lower(network, dtype, first.device)
+        if dtype.itemsize == 2:
+            network.forward = torch.autocast(first.device.type, dtype)(network.forward)
+    return fast
+
+
+def with_parts(module: Module, parts: Mapping[str, nn.Module]) -> Module:
+    """A view of the module with other parts under these dotted names. All else is shared."""
+    for name, part in parts.items():
+        child, _, rest = name.partition(".")
+        module = copy.copy(module)
+        module._modules = module._modules | {child: with_parts(getattr(module, child), {rest: part}) if rest else part}
+    return module
+
+
+def _lower(block: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+    """Block by block, so that few float32 copies exist at a time."""
+    fold(block)
+    packs = _has_onednn(device) and (
+        dtype in (torch.float32, torch.int8) or (dtype == torch.bfloat16 and _has_bfloat16(device))
+    )
+    for name, layer in block.named_children():
+        if packs and isinstance(layer, nn.Linear):
+            setattr(block, name, Int8Linear(layer) if dtype == torch.int8 else PackedLinear(layer, dtype))
+        elif dtype.itemsize == 2 and isinstance(layer, nn.Linear | nn.Conv2d):  # cast once, not at each call
+            for key, value in list(layer.named_parameters()):
+                setattr(layer, key, nn.Parameter(value.detach().to(dtype), requires_grad=False))
+        else:
+            _lower(layer, dtype, device)

@@ -1,0 +1,133 @@
+"""Runs a model with PyTorch, through fast copies of its costly parts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from .backend import Reading
+from .box_rules import BoxRule
+from .fast_layers import UNPADDED_ATTENTION
+from .photos import load_photo
+from .precision import choose_precision, lowered, with_parts
+from .tensors import OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
+from .vocabulary import Vocabulary
+
+
+class TorchBackend:
+    """Unless "float32" is asked for, the parts are copied at first use, and later changes to them are not seen."""
+
+    def __init__(self, model: Any, processor: Any, precision: str = "float32") -> None:
+        self.model, self.processor, on_cpu = model, processor, model.device.type == "cpu"
+        self.precision = choose_precision(precision, model.device, int8=model.recipe.auto_int8)
+        if model.dtype != torch.float32:  # the user has chosen already
+            self.precision = str(model.dtype).removeprefix("torch.")
+        self._plain = precision == "float32"
+        # A CPU gains little from a batch of grids, whose padding would move their answers.
+        self.batch_size = 1 if on_cpu and model.recipe.reads_grid else 16
+        self.photo_batch_size = 1 if on_cpu else 16
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        config = self.model.config
+        return Vocabulary(self.processor.tokenizer, config.text_config.vocab_size, config.learned_words)
+
+    @property
+    def box_rule(self) -> BoxRule:
+        return self.model.recipe.box_rule(self.model.config)
+
+    @cached_property
+    def vision_tower(self) -> Any:
+        return lowered(self.model.vision_tower, self.precision, plain=self._plain)
+
+    @cached_property
+    def text_tower(self) -> Any:
+        own = self.model.text_tower.base_model
+        tower = lowered(own, self.precision, plain=self._plain)
+        if tower is not own and self.model.device.type == "cpu":
+            tower.set_attn_implementation(UNPADDED_ATTENTION)
+        return tower
+
+    @cached_property
+    def fast_parts(self) -> dict[str, nn.Module]:
+        """The costly parts after the towers, by name. Those near the logits and the boxes keep float32."""
+        model = self.model
+        if self._plain or model.dtype != torch.float32:
+            return {}
+        bits = {model.heads.vocabulary_layer: "float32"}
+        if model.recipe.reads_grid:
+            bits |= dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32")
+            bits["encoder"] = self.precision
+        return {name: lowered(nn.Sequential(model.get_submodule(name)), bits[name], plain=False)[0] for name in bits}
+
+    def warm_up(self) -> None:
+        """Make the fast copies now, so that copies of this back end share them."""
+        _ = self.vision_tower, self.text_tower, self.fast_parts
+
+    def refresh(self) -> None:
+        """After the trained weights have changed."""
+        for name in ("fast_parts",) if self.model.recipe.frozen_text else ("fast_parts", "text_tower"):
+            self.__dict__.pop(name, None)
+
+    def free_vision_weights(self) -> None:
+        """Give the model the fast copy for its own vision tower. It is then fit for answers only, not for saving."""
+        self.model.vision_tower = self.vision_tower
+        if self.precision != "float32":
+            for parameter in self.vision_tower.parameters():  # one that stayed would keep the whole file mapped
+                parameter.data = parameter.data.clone()
+
+    def pixels(self, photo: bytes | Image.Image) -> Tensor:
+        return self.processor.normalize(self.processor.resize(load_photo(photo))).to(
+            self.model.device, self.model.dtype
+        )
+
+    @torch.no_grad()
+    def encode_photos(self, photos: Sequence[bytes | Image.Image]) -> list[PhotoFeatures]:
+        """Together, as far as they have one size."""
+        by_size: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+        for index, pixels in enumerate(map(self.pixels, photos)):
+            by_size[pixels.shape][index] = pixels
+        found: dict[int, PhotoFeatures] = {}
+        for same in by_size.values():
+            batch = self.vision_tower(torch.stack(list(same.values())))
+            batch = batch._replace(states=batch.states.to(self.model.dtype))
+            found |= {index: PhotoFeatures(*(part[row, None] for part in batch)) for row, index in enumerate(same)}
+        return [found[index] for index in range(len(photos))]
+
+    @torch.no_grad()
+    def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.text_tower(input_ids, attention_mask=attention_mask).last_hidden_state.to(self.model.dtype)
+
+    @torch.no_grad()
+    def read(self, photos: Sequence[Any], input_ids: Sequence[Sequence[int]], evidence: bool = False) -> list[Reading]:
+        inputs = masked_batch(self.processor, input_ids, self.model.device)
+        output = with_parts(self.model, self.fast_parts)(
+            **inputs,
+            photo_features=stack_photos(photos, self.model.device),
+            text_states=self.encode_text(inputs["input_ids"], inputs["attention_mask"]),
+            output_evidence=evidence,
+        )
+        readings = as_readings(output, inputs["word_positions"])
+        if evidence:
+            found = mask_evidence(output, self.model.config.text_config.vocab_size)
+            return [reading._replace(evidence=one) for reading, one in zip(readings, found, strict=True)]
+        return readings
+
+
+def masked_batch(processor: Any, input_ids: Sequence[Sequence[int]], device: torch.device) -> dict[str, Tensor]:
+    inputs = {name: value.to(device) for name, value in processor.batch_tokens(input_ids).items()}
+    return inputs | {"word_positions": inputs["input_ids"] == processor.tokenizer.mask_token_id}
+
+
+def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
+    """Of a batch whose logits are those of its masks alone."""
+    parts = [output[name] for name in ("logits", "pred_boxes", "alignment_logits") if name in output]
+    if not all(part.isfinite().all() for part in parts):
+        raise ValueError(f"the model gave values that are not finite, in {parts[0].dtype}")
+    log_probs = parts[0].float().log_softmax(dim=-1).cpu().split(masks.sum(dim=1).tolist())
+    rows = zip(log_probs, *(part.float().cpu() for part in parts[1:]), strict=True)
+    return [Reading(*(part.numpy() for part in row)) for row in rows]

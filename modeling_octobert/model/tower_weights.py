@@ -1,0 +1,81 @@
+"""Fetches the towers' stock weights, which a thin checkpoint leaves out."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+
+from .configuration import OctoBertConfig
+
+TOWERS = ("text_tower", "vision_tower")
+_SMALL_FILES = """config.json preprocessor_config.json tokenizer.json tokenizer_config.json special_tokens_map.json
+    vocab.json merges.txt""".split()
+_TIED = {
+    "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
+    "lm_head.decoder.bias": "lm_head.bias",
+}
+
+
+def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> str:
+    try:
+        return str(cached_file(source, name, revision=revision, **hub_kwargs))
+    except Exception as error:  # the HTTP library's errors share no base with the disk's
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise OSError(
+            f"cannot get {name} of {source} ({cause.rstrip('.')}). The first use needs the network, to download it "
+            "from huggingface.co; later ones do not"
+        ) from error
+
+
+def _weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
+    """A download brings the tower's config and tokenizer along, so that training too can start offline."""
+    try:
+        return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs | {"local_files_only": True})
+    except OSError:
+        file = tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs)
+    for name in _SMALL_FILES:
+        with suppress(OSError):  # not every tower has each
+            tower_file(source, revision, name, **hub_kwargs)
+    return file
+
+
+def read_tensors(file: str, names: Iterable[str] | None = None) -> dict[str, Tensor]:
+    try:
+        with safe_open(file, "pt") as tensors:
+            return {name: tensors.get_tensor(name) for name in (tensors.keys() if names is None else names)}
+    except SafetensorError as error:
+        raise OSError(f"{file}: damaged, or not the weights expected ({error})") from error
+
+
+def read_weights(source: str, variant: str | None = None, **hub_kwargs: Any) -> dict[str, Tensor]:
+    """A checkpoint's own, from one file or from shards."""
+    suffix, quiet = f".{variant}" if variant else "", {"_raise_exceptions_for_missing_entries": False}
+    if file := cached_file(source, f"model{suffix}.safetensors", **hub_kwargs, **quiet):
+        return read_tensors(file)
+    if not (index := cached_file(source, f"model.safetensors.index{suffix}.json", **hub_kwargs, **quiet)):
+        raise OSError(f"{source}: has no model{suffix}.safetensors")
+    shards = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values()))
+    return {k: v for shard in shards for k, v in read_tensors(cached_file(source, shard, **hub_kwargs)).items()}
+
+
+def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any) -> dict[str, Tensor]:
+    """Read these keys of the model's state from the towers' own files, and nothing else from them."""
+    names: dict[str, dict[str, str]] = {}
+    for key in keys:
+        tower, _, name = key.partition(".")
+        if tower == "text_tower" and not name.startswith(("roberta.", "lm_head.")):  # a RoBERTa with no head
+            name = f"roberta.{name}"
+        names.setdefault(tower, {})[key] = _TIED.get(name, name)
+    weights: dict[str, Tensor] = {}
+    for tower, wanted in names.items():
+        if (source := getattr(config, tower)) is None:
+            raise OSError(f"the checkpoint has no weights for its {tower}, and its config does not say where they are")
+        file = _weights_file(source, getattr(config, f"{tower}_revision"), **hub_kwargs)
+        tensors = read_tensors(file, set(wanted.values()))
+        weights |= {key: tensors[name] for key, name in wanted.items()}
+    return weights

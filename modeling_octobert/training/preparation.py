@@ -1,0 +1,93 @@
+"""Makes a run's examples. Where both towers are frozen, their outputs are cached first."""
+
+import os
+from collections.abc import Callable
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from accelerate import PartialState
+from tqdm.auto import tqdm
+
+from dataset_builder.prepared import load_split
+
+from ..checkpoints.loading import best_device
+from ..features.cached_backend import CachedBackend
+from ..learning.background import set_background
+from ..model.modeling import OctoBertForGroundedMaskedLM
+from ..model.photos import photo_key
+from ..model.torch_backend import TorchBackend
+from .concepts import set_concepts
+from .examples import CompactExamples, Pairs, PaperExamples
+from .ranker import fit_ranker
+
+_PHOTO_BATCH = 4
+_CAPTION_WINDOW = 3072  # maskings that are sorted into batches together
+
+Model = OctoBertForGroundedMaskedLM
+
+
+class Options(NamedTuple):
+    cache: Path
+    precision: str
+    augmented: bool
+    fresh: bool  # not started from a checkpoint
+    used: Callable[[CompactExamples | PaperExamples], list[int]]  # the examples that the run will take
+
+
+def cache_photos(add: Callable[[list[bytes]], None], pairs: Pairs, title: str = "Caching photos") -> list[bytes]:
+    """Returns each photo's key. Each process of a machine adds its share."""
+    rank, ranks = _share()
+    keys: list[bytes] = []
+    with tqdm(total=len(pairs.images), desc=title, unit="photo", disable=rank > 0) as progress:
+        for index, batch in enumerate(pairs.images.iter(_PHOTO_BATCH)):
+            files = [image["bytes"] for image in batch["image"]]
+            keys += map(photo_key, files)
+            if index % ranks == rank:
+                add(files)
+            progress.update(len(files))
+    PartialState().wait_for_everyone()
+    return keys
+
+
+def _share() -> tuple[int, int]:
+    return PartialState().local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples, TorchBackend]:
+    """Fill the cache and, for a fresh model, its tables of words, its ranker and the scales of its inputs."""
+    backend = CachedBackend(model, pairs.processor, options.cache, options.precision)
+    if options.fresh:
+        set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
+        fit_ranker(model.vision_tower, backend.patches, cache_photos(backend.add_patches, pairs), pairs.annotations)
+    keys = cache_photos(backend.add_photos, pairs, "Caching regions")
+    examples = CompactExamples(pairs, keys, backend.regions, backend.captions)
+    used = options.used(examples)
+    with tqdm(total=len(used), desc="Caching captions", unit="masking", disable=_share()[0] > 0) as progress:
+        wanted, views = set(used), chain.from_iterable(map(examples.views, pairs))
+        remaining = (view.input_ids for index, view in enumerate(views) if index in wanted)
+        while window := list(islice(remaining, _CAPTION_WINDOW)):
+            backend.add_captions(window, _share())
+            progress.update(len(window))
+    PartialState().wait_for_everyone()
+
+    if options.fresh:
+        sample = examples.sample(used)
+        model.embeddings.region_scale.fit(sample["photo_features"].states.flatten(0, 1))
+        model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
+    return examples, backend
+
+
+def make_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples | PaperExamples, TorchBackend]:
+    if model.recipe.frozen_text:
+        return _cached_examples(model, pairs, options)
+    return PaperExamples(pairs, options.augmented), TorchBackend(model, pairs.processor)
+
+
+def background_from(data: Path) -> Callable[[Model, Any], None]:
+    """A function that gives a converted model, with its processor, the cases of old words that learning needs."""
+    if (rows := load_split(data, "pretrain")) is None:
+        raise ValueError(f"{data}: its pretrain split is empty")
+    return lambda model, processor: set_background(
+        model.to(best_device()), PaperExamples(Pairs(rows, processor), augmented=False), 1
+    )

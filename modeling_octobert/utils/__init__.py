@@ -1,0 +1,1 @@
+"""Small helpers for the layers above the model."""

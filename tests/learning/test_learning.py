@@ -1,0 +1,191 @@
+import copy
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoModel
+
+from modeling_octobert import GroundedFillMaskPipeline, learn_word
+from modeling_octobert.checkpoints.loading import folder_digest
+from modeling_octobert.learning.fitting import SHARE, Contrast, Shots, fit_word
+from modeling_octobert.learning.word_examples import word_spans
+from modeling_octobert.model.lexicon import Cases
+
+
+@pytest.fixture
+def pupil(pipes, recipe):
+    pipe = pipes[recipe]
+    model = copy.deepcopy(pipe.model)
+    return GroundedFillMaskPipeline(model=model, processor=pipe.processor, device="cpu", precision="float32")
+
+
+@pytest.fixture
+def rows(flickr):
+    return [{"image": str(flickr / f"images/{100 + n}.jpg"), "text": "Here is the toma."} for n in range(3)]
+
+
+def teach(pipe, word, rows, **options):
+    rows = [row | {"text": row["text"].replace("toma", word)} if "text" in row else row for row in rows]
+    return learn_word(pipe.model, pipe.processor, word, rows, precision="float32", **options)
+
+
+def ask(pipe, photo, word, text="Here is the <mask>."):
+    return pipe({"image": photo, "text": text, "targets": [word]}, top_k=500)["masks"][0]
+
+
+def write_rows(file, rows):
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return file
+
+
+@pytest.mark.parametrize("word", ["toma", "pizza", "Pizza", "Ice cream"])
+def test_a_word_is_predicted_whole_and_listed_once(pupil, rows, photo, word):
+    before = ask(pupil, photo, word)["target"]
+    referents = teach(pupil, word, rows)
+    after = ask(pupil, photo, word.upper())
+    assert after["target"]["log_ppl"] < before["log_ppl"] - 1
+    (score,) = [found["score"] for found in after["words"] if found["word"] == word]
+    assert score == pytest.approx(torch.tensor(-after["target"]["log_ppl"]).exp().item())
+    assert [found["word"].lower() for found in after["words"]].count(word.lower()) == 1
+    assert sum(found["score"] for found in after["words"]) <= 1
+    assert [referent["text"] for referent in referents] == [f"Here is the {word}."] * 3
+    assert all(0 <= r["box"]["xmin"] < r["box"]["xmax"] <= 96 and 0 < r["score"] <= 1 for r in referents)
+
+
+def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, photo):
+    model, inputs = pupil.model, pupil.processor(images=photo, text="A <mask> is near a toma.")
+    state, before = copy.deepcopy(model.state_dict()), model(**inputs)
+    teach(pupil, "toma", rows)
+    alone = model.lexicon.rows[0].clone()
+    teach(pupil, "dax", rows[:1])
+    teach(pupil, "TOMA", rows[1:])
+    teach(pupil, "toma", rows)
+    assert model.config.learned_words == ["dax", "toma"]
+    assert torch.equal(model.lexicon.rows[1], alone)
+    assert all(torch.equal(value, model.state_dict()[key]) for key, value in state.items())
+
+    after = model(**inputs)
+    assert torch.equal(after.logits[..., :-2], before.logits)
+    moved = (after.alignment_logits != before.alignment_logits).any(dim=1)[0].nonzero()[:, 0].tolist()
+    caption = pupil.processor.encode("A <mask> is near a toma.")
+    word = caption.positions(19, 23)
+    assert moved == [caption.masks[0].position, word[0] - 1, *word]  # this tokenizer keeps its space apart
+
+    model.forget_word("Dax")
+    assert torch.allclose(model(**inputs).logits[..., -1], after.logits[..., -1], atol=1e-4)
+    model.forget_word("toma")
+    assert model.state_dict().keys() == state.keys()
+    with pytest.raises(ValueError, match="has not learned 'toma'; it has learned no word"):
+        model.forget_word("toma")
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [('A "car".', True), ("CAR is here", True), ("A toy-car's side", True), ("Carrots", False), ("A sidecar", False)],
+)
+def test_a_word_is_located_only_where_it_stands_whole(pipe, rows, text, found):
+    model = copy.deepcopy(pipe.model)
+    with torch.inference_mode():
+        learn_word(model, pipe.processor, "car", [{"image": rows[0]["image"]}])
+    assert model.lexicon._mentions(pipe.processor(text=text).input_ids).any() == found
+
+
+def test_the_referent_is_what_the_examples_have_in_common():
+    torch.manual_seed(0)
+    looks, common, places = torch.randn(8, 6, 16), 2 * torch.randn(16), torch.randint(6, (8,))
+    looks[range(8), places] = common + 0.3 * torch.randn(8, 16)
+    undecided = torch.zeros(1, 6).log_softmax(dim=1)
+    shots = [Shots(torch.randn(1, 4), looks[i : i + 1], undecided, torch.zeros(1), torch.tensor([i])) for i in range(8)]
+    background = Cases(torch.randn(2400, 20), torch.zeros(2400), torch.zeros(2400, dtype=torch.int32))
+    row, beliefs = fit_word(shots, Contrast(background, torch.nn.Linear(4, 50)), [])
+    assert beliefs.argmax(dim=1).tolist() == places.tolist()
+    taken = torch.nn.functional.softplus(torch.randn(100_000, 20) @ row[:20] + row[-1]).mean()
+    assert SHARE / 3 < taken < SHARE * 3
+
+
+def test_a_model_without_a_background_learns_with_a_warning(pupil, rows, photo, caplog):
+    pupil.model.lexicon.background = None
+    teach(pupil, "toma", [*rows, {"image": photo}])
+    assert "no background" in caplog.text
+    assert 0 < ask(pupil, photo, "toma")["target"]["log_ppl"] < 20
+
+
+def test_the_papers_method_changes_the_weights_and_binds_nothing(pupil, rows, photo):
+    before = ask(pupil, photo, "pizza")["target"]["log_ppl"]
+    assert len(teach(pupil, "pizza", [*rows, {"image": photo}], method="paper")) == 4
+    assert ask(pupil, photo, "pizza")["target"]["log_ppl"] < before
+    assert not pupil.model.config.learned_words
+    assert not pupil.model.training
+
+
+def test_the_word_must_stand_whole():
+    assert word_spans("ice cream", "Ice  cream, an ice creamery, ICE CREAM's") == [(0, 10), (29, 38)]
+    assert word_spans("o'toma", "An O\u2019Toma") == [(3, 9)]
+
+
+def test_the_commands_teach_list_and_remove(octobert, checkpoint, rows, photo, tmp_path):
+    digest, (one, two, three) = folder_digest(checkpoint), (tmp_path / name for name in "123")
+    examples = write_rows(tmp_path / "rows.jsonl", rows)
+    status, out, _ = octobert("learn", "toma", "--examples", examples, "--model", checkpoint, "--output", one, "--json")
+    assert status == 0
+    assert [json.loads(line)["image"] for line in out.splitlines()] == [row["image"] for row in rows]
+
+    (folder := tmp_path / "photos").mkdir()
+    shutil.copy(rows[0]["image"], folder / "A.JPG")
+    photo.convert("L").save(folder / "b.png")
+    for clutter in (".DS_Store", "Thumbs.db", "notes.txt"):
+        (folder / clutter).write_text("x")
+    sheet = tmp_path / "sheet.png"
+    status, out, _ = octobert("learn", "dax", "--examples", folder, "--model", one, "--output", two, "--draw", sheet)
+    assert (status, out.count(": box x ")) == (0, 2)
+    assert Image.open(sheet).size == (720, 360)
+
+    assert octobert("words", two)[1] == "toma\ndax\n"
+    assert octobert("words", two, "--remove", "dax", "--output", three)[1] == "toma\n"
+    assert folder_digest(three) == folder_digest(one)
+    assert folder_digest(checkpoint) == digest
+    assert (three / "training.json").read_text() == (checkpoint / "training.json").read_text()
+    assert 0 < (one / "model.safetensors").stat().st_size - (checkpoint / "model.safetensors").stat().st_size < 1000
+    assert AutoModel.from_pretrained(two).config.learned_words == ["toma", "dax"]
+    out = octobert("predict", rows[0]["image"], "Here is the <mask>.", "--model", two, "--top-k", 50)[1]
+    assert " toma " in out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"text": "A tomato."}, "line 2: the caption 'A tomato.' lacks the word 'toma'"),
+        ({"text": "A <mask> toma."}, "line 2: the caption has a mask"),
+        ({"image": "absent.jpg"}, "line 2: absent.jpg: no such photo"),
+        ({"image": "rows.jsonl"}, "rows.jsonl: not a photo"),
+        (None, "has no examples"),
+    ],
+)
+def test_a_bad_example_is_named_and_nothing_is_written(octobert, checkpoints, rows, tmp_path, change, message):
+    examples = write_rows(tmp_path / "rows.jsonl", [rows[0], rows[1] | change] if change else [])
+    flags = "--examples", examples, "--model", checkpoints["compact"], "--output", tmp_path / "out"
+    status, _, err = octobert("learn", "toma", *flags)
+    assert (status, err.count("\n")) == (1, 1)
+    assert message in err
+    assert list(tmp_path.iterdir()) == [examples]
+
+
+def test_a_mistyped_caption_key_is_not_taken_for_no_caption(pipe, photo):
+    with pytest.raises(ValueError, match='example 0: the key "Caption" should be "text"'):
+        learn_word(pipe.model, pipe.processor, "toma", [{"image": photo, "Caption": "A toma."}])
+
+
+def test_learned_words_are_never_spoiled_by_training_nor_taken_for_unseen(
+    octobert, checkpoints, data, rows, tmp_path, caplog
+):
+    examples, taught = write_rows(tmp_path / "rows.jsonl", [{"image": rows[0]["image"]}]), tmp_path / "taught"
+    octobert("learn", "pizza", "--examples", examples, "--model", checkpoints["compact"], "--output", taught)
+    output = "--output", tmp_path / "out"
+    octobert("evaluate", "--data", data, "--model", taught, "--output", tmp_path / "results")
+    assert "not unseen for OctoBERT (taught), which was trained on or taught them: pizza" in caplog.text
+    assert "spoil" in octobert("pretrain", "--data", data, "--init_from", taught, *output)[2]
+    assert (
+        "spoil" in octobert("learn", "toma", "--examples", examples, "--model", taught, "--method", "paper", *output)[2]
+    )
