@@ -34,7 +34,6 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = False
     _supports_sdpa = True
-    _no_split_modules = ["OctoBertForGroundedMaskedLM"]  # noqa: RUF012  (its parts read each other's weights)
     _tower_access: Mapping[str, Any] = MappingProxyType({})  # where `from_pretrained` found the towers
 
     def __init__(self, config: OctoBertConfig) -> None:
@@ -218,6 +217,9 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
                 keys = cls(config)._tower_parameters()
             state |= stock_weights(config, keys, **access)
 
+        if kwargs.get("device_map") in ("auto", "balanced", "balanced_low_0", "sequential"):
+            # Its parts read each other's weights, so it is never split.
+            kwargs["device_map"] = {"": torch.accelerator.current_accelerator(check_available=True) or "cpu"}
         config.name_or_path = path
         loaded = cls._from_state(config, state, *args, **kwargs)
         (loaded[0] if isinstance(loaded, tuple) else loaded)._tower_access = {"cache_dir": access.get("cache_dir")}

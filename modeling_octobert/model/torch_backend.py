@@ -58,11 +58,14 @@ class TorchBackend:
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
-        bits = {model.heads.vocabulary_layer: "float32"}
+        last = model.heads.vocabulary_layer
+        parts = {last: lowered(nn.Sequential(model.get_submodule(last)), "float32", plain=False)[0]}
         if model.recipe.reads_grid:
-            bits |= dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32")
-            bits["encoder"] = self.precision
-        return {name: lowered(nn.Sequential(model.get_submodule(name)), bits[name], plain=False)[0] for name in bits}
+            bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {
+                "encoder": self.precision
+            }
+            parts |= {name: lowered(model.get_submodule(name), bits[name], plain=False) for name in bits}
+        return parts
 
     def warm_up(self) -> None:
         """Make the fast copies now, so that copies of this back end share them."""

@@ -78,7 +78,7 @@ def test_oversized_input_is_refused_under_a_memory_cap(flickr, tmp_path):
         ("read_splits", archive(flickr, tmp_path / "bzip", "", zipfile.ZIP_BZIP2), "otherwise than by Deflate"),
     ]
     root = Path(__file__).parents[2]
-    arguments = [root / "modeling_octobert/photos.py", *(part for trial in trials for part in trial[:2])]
+    arguments = [root / "modeling_octobert/model/photos.py", *(part for trial in trials for part in trial[:2])]
     done = subprocess.run([sys.executable, "-c", CAPPED, *arguments], capture_output=True, text=True, cwd=root)
     assert (done.returncode, done.stderr) == (0, "")
     for line, (_, file, message) in zip(done.stdout.splitlines(), trials, strict=True):

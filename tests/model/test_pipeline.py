@@ -66,7 +66,7 @@ def test_a_target_that_opens_the_caption_is_read_with_a_capital(pipe, photo):
 def test_rank_is_the_place_among_all_sequences(length):
     log_probs = torch.randn(length, 6, generator=torch.Generator().manual_seed(length)).log_softmax(-1)
     sequences = sorted(itertools.product(range(6), repeat=length), key=lambda ids: -log_probs[range(length), ids].sum())
-    assert [sequence_rank(log_probs, ids) for ids in sequences] == list(range(1, 6**length + 1))
+    assert [sequence_rank(log_probs.numpy(), ids) for ids in sequences] == list(range(1, 6**length + 1))
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (300, 900)])

@@ -17,11 +17,12 @@ from modeling_octobert.checkpoints.loading import load_checkpoint
 from modeling_octobert.features.cached_backend import CachedBackend
 from modeling_octobert.features.masking import fixed_maskings, paper_masking
 from modeling_octobert.model.boxes import to_xyxy
+from modeling_octobert.model.paper import PAPER
 from modeling_octobert.training import examples
 from modeling_octobert.training.arguments import global_batch_size, set_threads, training_arguments
 from modeling_octobert.training.augmentation import augment
 from modeling_octobert.training.examples import Pairs, PaperExamples
-from modeling_octobert.training.preparation import RECIPES, paper_optimizer
+from modeling_octobert.training.optimizers import paper_optimizer
 from modeling_octobert.training.ranker import logistic_weights
 from modeling_octobert.training.schedule import Schedule
 
@@ -185,10 +186,10 @@ def test_a_resumed_run_takes_new_intervals(train):
 
 
 def test_accumulation_keeps_the_recipes_batch(tmp_path):
-    args = training_arguments(RECIPES["paper"].defaults, tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "4"])
+    args = training_arguments(PAPER.training, tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "4"])
     assert (args.per_device_train_batch_size, global_batch_size(args)) == (32, 128)
     with pytest.raises(ValueError, match="does not divide"):
-        training_arguments(RECIPES["paper"].defaults, tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "3"])
+        training_arguments(PAPER.training, tmp_path, ["--use_cpu", "--gradient_accumulation_steps", "3"])
 
 
 @pytest.mark.parametrize(
@@ -273,7 +274,7 @@ def test_augmented_boxes_follow_their_pixels():
 
 
 def test_the_paper_recipe_holds_the_papers_settings(checkpoints, data, tmp_path):
-    args = training_arguments(RECIPES["paper"].defaults, tmp_path, ["--use_cpu"])
+    args = training_arguments(PAPER.training, tmp_path, ["--use_cpu"])
     assert (global_batch_size(args), args.max_steps, args.max_grad_norm) == (128, 150_000, 5)
     model, processor = OctoBertForGroundedMaskedLM.from_pretrained(checkpoints["paper"]), None
     schedule = Schedule(PaperExamples(Pairs(load_split(data, "pretrain"), processor), True), 10, 1000, 0)
