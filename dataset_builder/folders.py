@@ -1,10 +1,16 @@
-"""Writes an output folder whole or not at all."""
+"""Writes an output folder or file whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+
+from filelock import FileLock
+
+from .file_errors import writing
 
 _SCRATCH = ".octobert-unfinished-"
 
@@ -16,14 +22,56 @@ def new_folder(output: str | os.PathLike[str]) -> Iterator[Path]:
     exists = output.exists()
     if exists and (output.is_file() or any(not file.name.startswith(_SCRATCH) for file in output.iterdir())):
         raise FileExistsError(f"{output}: already exists and is not an empty folder; choose another output")
-    output.parent.mkdir(parents=True, exist_ok=True)
     # An existing folder may be a mount point or somebody's working folder, so it is filled, not replaced.
-    with tempfile.TemporaryDirectory(dir=output if exists else output.parent, prefix=_SCRATCH) as scratch:
-        folder = Path(scratch, "output")
-        folder.mkdir()
+    place = output if exists else output.parent
+    _clear_abandoned(place)
+    with _aside(output, place) as folder:
         yield folder
         if exists:
             for file in list(folder.iterdir()):
                 file.rename(output / file.name)
         else:
             folder.rename(output)
+
+
+@contextmanager
+def new_file(output: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path, with the same name, whose file takes the place of `output` if the block succeeds."""
+    output = Path(output)
+    if output.is_dir():
+        raise IsADirectoryError(f"{output}: is a folder; give the name of a file")
+    if output.exists() and not output.is_file():  # a pipe or a device, which must not be replaced
+        with writing(output, output):
+            yield output
+        return
+    target = output.resolve()
+    _clear_abandoned_once(target.parent)
+    with _aside(output, target.parent) as folder:
+        yield folder / output.name
+        (folder / output.name).replace(target)
+
+
+@contextmanager
+def _aside(output: Path, place: Path) -> Iterator[Path]:
+    """A hidden folder in `place`, locked for as long as this process lives."""
+    with ExitStack() as stack:
+        with writing(output):
+            place.mkdir(parents=True, exist_ok=True)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place, prefix=_SCRATCH)))
+            stack.enter_context(FileLock(scratch / "lock"))
+            (scratch / "output").mkdir()
+        with writing(output, scratch):
+            yield scratch / "output"
+
+
+def _clear_abandoned(place: Path) -> None:
+    """A killed process leaves its folder unlocked. "output" is made under the lock, so a starting one is safe."""
+    for scratch in place.glob(f"{_SCRATCH}*"):
+        with suppress(OSError):  # still locked, or another user's
+            if not scratch.is_symlink() and (scratch / "output").exists():
+                with FileLock(scratch / "lock", timeout=0):
+                    pass
+                shutil.rmtree(scratch)
+
+
+_clear_abandoned_once = lru_cache(_clear_abandoned)  # a run may write thousands of files into one folder

@@ -20,7 +20,7 @@ from .entries import (
 from .faults import Faults, brief
 from .photo_files import PhotoFinder
 from .records import AnnotatedPhrase
-from .text_files import json_row, numbered_lines
+from .text_files import json_row, read_lines
 
 FORMAT_VERSION = 1
 
@@ -28,7 +28,7 @@ _SPLITS = {"train": "train", "val": "validation", "validation": "validation", "t
 
 
 def read_jsonl(file: Path, photos: PhotoFinder, faults: Faults) -> Iterator[Entry]:
-    for number, line in numbered_lines(file):
+    for number, line in read_lines(file):
         place, entry = f"{file}, line {number}", None
         with faults.at(place):
             entry = _read_row(json_row(line), place, file, photos, faults)

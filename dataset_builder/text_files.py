@@ -1,28 +1,23 @@
 """Reads users' JSON, JSON Lines and lists, within bounds."""
 
+import io
 import json
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from .faults import brief
+from .file_errors import NOT_UTF8, reading
 
 MAX_TEXT_BYTES = 10_000_000  # of a row, a list, or one photo's annotation file
+_MAX_SKIPPED = 100  # times that, of one line; then the file is given up
 
-NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
+Line = tuple[int, str]  # after its number
 
-
-@contextmanager
-def naming(file: Path | zipfile.Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"{file}: no such file") from error
-    except ValueError as error:
-        raise ValueError(f"{file}: {NOT_UTF8 if isinstance(error, UnicodeDecodeError) else error}") from error
+naming = reading
 
 
 def read_small(file: Path | zipfile.Path) -> bytes:
@@ -35,30 +30,47 @@ def read_small(file: Path | zipfile.Path) -> bytes:
 
 def list_rows(file: Path) -> list[tuple[int, str]]:
     """The numbered lines of a typed list or a spreadsheet's column, without comments and empty cells around them."""
-    with naming(file):
+    with reading(file):
         lines = read_small(file).decode("utf-8-sig").splitlines()
     rows = (line.partition("#")[0].strip().strip(",;\"' \t") for line in lines)
     return [(number, row) for number, row in enumerate(rows, 1) if row]
 
 
-def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """A byte that is not UTF-8 is kept, so that it spoils its own row alone."""
-    with naming(file), file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+def read_lines(file: Path) -> Iterator[Line]:
+    """A line that is too long or not UTF-8 still comes, and `checked_line` refuses it, so that it spoils no other."""
+    with reading(file), file.open("rb") as raw:
+        stream = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="surrogateescape")
         for number, line in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), 1):
-            if len(line) > MAX_TEXT_BYTES:
-                raise ValueError(f"line {number} is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
-            if "\0" in line and number == 1:  # UTF-16, in which every row would fail
-                raise ValueError(NOT_UTF8)
+            rest = line
+            for _ in range(_MAX_SKIPPED):
+                if len(rest) <= MAX_TEXT_BYTES or rest.endswith("\n"):
+                    break
+                rest = stream.readline(MAX_TEXT_BYTES + 1)
+            else:
+                raise ValueError(f"line {number} has no end")
             if line.strip():
                 yield number, line
 
 
+def numbered_lines(file: Path) -> Iterator[Line]:
+    """As `read_lines`, but stops at a line that is too long."""
+    for number, line in read_lines(file):
+        if len(line) > MAX_TEXT_BYTES:
+            raise ValueError(f"{file}: line {number} is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
+        yield number, line
+
+
+def checked_line(line: str) -> str:
+    if len(line) > MAX_TEXT_BYTES:
+        raise ValueError(f"is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
+    if not line.isascii() and re.search("[\ud800-\udfff]", line):
+        raise ValueError(NOT_UTF8)
+    return line
+
+
 def json_row(line: str) -> dict[str, Any]:
     try:
-        line.encode()
-        row = json.loads(line.strip().removesuffix(","), object_pairs_hook=_distinct_keys)
-    except UnicodeEncodeError:
-        raise ValueError(NOT_UTF8) from None
+        row = json.loads(checked_line(line).strip().removesuffix(","), object_pairs_hook=_distinct_keys)
     except RecursionError:
         raise ValueError("not JSON (nested too deeply)") from None
     except json.JSONDecodeError as error:

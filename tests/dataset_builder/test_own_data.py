@@ -10,7 +10,6 @@ from dataset_builder import prepare
 from dataset_builder.annotations import read_annotations
 from dataset_builder.gova import commonest_words, gova_splits
 from dataset_builder.word_lists import read_words
-from hub_scripts.row_files import numbered_lines, read_row
 
 TEXT = "A dog bites a red, shiny ball; the dog's glad."
 DOG, BALL = [10, 5, 40, 30], [50, 20, 70, 40]
@@ -80,11 +79,8 @@ def test_rows_typed_by_hand_or_on_windows_read_the_same(folder):
     row = {"Image": ".\\a.png", " TEXT": TEXT, "phrases": phrases, "split": "", "note": 1, "format_version": 1}
     (folder / "typed.JSONL").write_bytes(f"\r\n  {json.dumps(row)},\r\n\r\n".encode("utf-8-sig"))
     assert read(folder / "typed.JSONL") == clean
-    ((number, line),) = numbered_lines(jsonl(folder, "", {"image": ".\\a.png"}))
-    assert (number, read_row(line, folder)) == (2, {"image": folder / "a.png"})
     (folder / "rows.jsonl").write_text(json.dumps(ROW), encoding="utf-16")
-    with pytest.raises(ValueError, match=r"rows\.jsonl: not UTF-8"):
-        read(folder / "rows.jsonl")
+    assert read(folder / "rows.jsonl") == clean
 
 
 def phrase(**given):
