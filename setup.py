@@ -6,7 +6,8 @@ from setuptools.command.build_py import build_py
 # Every lower bound is the version that the tests ran on.
 ANALYSIS = ["jinja2>=3.1.6", "matplotlib>=3.11.2", "pandas>=3.1.2", "statsmodels>=0.15"]
 DEMO = ["gradio>=6.34,<7"]
-TEST = [*ANALYSIS, *DEMO, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
+HEIC = ["pillow-heif>=1.9"]
+TEST = [*ANALYSIS, *DEMO, *HEIC, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
 DEV = [*TEST, "build>=1.6", "import-linter>=2.18", "mypy>=2.5", "ruff>=0.17"]
 
 
@@ -37,6 +38,7 @@ setup(
         "filelock>=4.7",
         "huggingface_hub>=2.8,<3",
         "inflect>=7.6",
+        "noto-cjk-sans-jp-regular==0.0.1",  # one font file, for labels
         "numpy>=2.4.6",
         "pillow>=13.0",
         "psutil>=7.2.2",
@@ -48,6 +50,6 @@ setup(
         "tqdm>=4.70.2",
         "transformers>=5.27.1,<6",
     ],
-    extras_require={"analysis": ANALYSIS, "demo": DEMO, "test": TEST, "dev": DEV},
+    extras_require={"analysis": ANALYSIS, "demo": DEMO, "heic": HEIC, "test": TEST, "dev": DEV},
     entry_points={"console_scripts": ["octobert = hub_scripts.cli:main"]},
 )

@@ -2,36 +2,128 @@
 
 import math
 import os
-from collections.abc import Sequence
-from itertools import cycle
+from collections.abc import Iterator, Sequence
+from itertools import chain, cycle, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..model.photos import load_photo
+from .fonts import Lettering, lettering
 
-_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#b07800", "#5d3a9b")
+ABSENT = "probably not in the photo"
+COLOURS = ("#c04f00", "#0072b2", "#00795a", "#b0468a", "#8a6100", "#5d3a9b")  # masks take them first, then phrases
+
 _TILE = 360
 _MIN_SIDE = 480  # small photos are enlarged, so that labels stay legible
+_LABEL_CHARACTERS = 80
+
+Rectangle = tuple[float, float, float, float]
+
+
+class _Mark(NamedTuple):
+    name: str
+    colour: str
+    absent: bool
+    box: Rectangle | None
+
+
+def is_absent(referent: dict[str, Any]) -> bool:
+    """Of a result's mask or phrase."""
+    return referent.get("present") is not None and referent["present"] < 0.5
 
 
 def draw(photo: Image.Image, result: dict[str, Any]) -> Image.Image:
-    labelled = [(mask["words"][0]["word"] if mask["words"] else "?", mask["boxes"]) for mask in result["masks"]]
-    labelled += [(" ".join(phrase["text"].split()), phrase["boxes"]) for phrase in result["phrases"]]
+    """Each mask and phrase has a colour and a label. Edges that would hide each other are drawn side by side."""
     zoom = max(1, -(-_MIN_SIDE // max(photo.size)))
     picture = photo.resize((photo.width * zoom, photo.height * zoom))
     pen, unit = ImageDraw.Draw(picture), max(2, max(picture.size) // 200)
-    font = ImageFont.load_default(7 * unit)
-    for (label, boxes), colour in zip(labelled, cycle(_COLOURS)):
-        for found in boxes:
-            x0, y0, x1, y1 = (zoom * found["box"][edge] for edge in ("xmin", "ymin", "xmax", "ymax"))
-            pen.rectangle((x0, y0, x1 - 1, y1 - 1), outline=colour, width=unit)
-            width = pen.textlength(label, font) + 2 * unit
-            left = max(0, min(x0, picture.width - width))
-            pen.rectangle((left, y0, left + width, y0 + 9 * unit), fill=colour)
-            pen.text((left + unit, y0), label, fill="white", font=font)
+    marks = _marks(result, zoom, unit)
+    for mark in marks:
+        _outline(pen, mark, unit)
+    taken: list[Rectangle] = []
+    labels = [_label(mark, picture.width - 2 * unit, 6 * unit) for mark in marks]
+    for mark, label in zip(marks, labels, strict=True):
+        size = label.width + 2 * unit, 8 * unit
+        taken.append(place := _free_place(mark.box, size, picture.size, taken))
+        if mark.box and not _overlap(place, mark.box, unit):
+            pen.line(((place[0] + unit, place[1] + unit), mark.box[:2]), fill=mark.colour, width=unit)
+    for mark, label, (x0, y0, x1, y1) in zip(marks, labels, taken, strict=True):
+        ground, ink = ("white", mark.colour) if mark.absent else (mark.colour, "white")
+        pen.rectangle((x0, y0, x1 - 1, y1 - 1), fill=ground, outline=mark.colour)
+        pen.text((x0 + unit, y0 + 6 * unit), label.text, fill=ink, font=label.font, anchor="ls")
     return picture
+
+
+def _marks(result: dict[str, Any], zoom: int, unit: int) -> list[_Mark]:
+    masks = enumerate(result["masks"], 1)
+    named = [(f"mask {number}: {mask['words'][0]['word'] if mask['words'] else '?'}", mask) for number, mask in masks]
+    named += [(" ".join(phrase["text"].split()), phrase) for phrase in result["phrases"]]
+    marks: list[_Mark] = []
+    for (name, referent), colour in zip(named, cycle(COLOURS)):
+        for found in referent["boxes"]:
+            box = [zoom * found["box"][edge] for edge in ("xmin", "ymin", "xmax", "ymax")]
+            box_apart = _apart(box, [mark.box for mark in marks if mark.box], unit + 2)
+            marks.append(_Mark(name, colour, is_absent(referent), box_apart))
+        if not referent["boxes"]:
+            marks.append(_Mark(name, colour, is_absent(referent), None))
+    return marks
+
+
+def _apart(box: list[float], drawn: Sequence[Rectangle], step: int) -> Rectangle:
+    """Move each edge inwards until it lies beside those drawn, as far as the box has room."""
+    near = [other for other in drawn if _overlap(other, box)]
+    for edge, inwards in enumerate((step, step, -step, -step)):
+        while any(abs(box[edge] - other[edge]) < step for other in near) and abs(box[edge] - box[edge - 2]) > 3 * step:
+            box[edge] += inwards / step
+    return box[0], box[1], box[2], box[3]
+
+
+def _overlap(a: Sequence[float], b: Sequence[float], margin: float = 0) -> bool:
+    return all(max(a[axis], b[axis]) < min(a[axis + 2], b[axis + 2]) + margin for axis in (0, 1))
+
+
+def _outline(pen: ImageDraw.ImageDraw, mark: _Mark, unit: int) -> None:
+    """On white, so that it shows on its own colour. What is probably absent is dashed."""
+    if mark.box is None:
+        return
+    x0, y0, x1, y1 = map(int, mark.box)
+    pen.rectangle((x0 - 1, y0 - 1, x1, y1), outline="white", width=unit + 2)
+    if not mark.absent:
+        pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=mark.colour, width=unit)
+        return
+    for x, y in product(range(x0, x1, 6 * unit), (y0, y1 - unit)):
+        pen.rectangle((x, y, min(x + 3 * unit, x1 - 1), y + unit - 1), fill=mark.colour)
+    for x, y in product((x0, x1 - unit), range(y0, y1, 6 * unit)):
+        pen.rectangle((x, y, x + unit - 1, min(y + 3 * unit, y1 - 1)), fill=mark.colour)
+
+
+def _label(mark: _Mark, room: float, size: int) -> Lettering:
+    """A long name is cut, and then the letters shrink to fit. The note on absence always stays."""
+    note = f" ({ABSENT})" if mark.absent else "" if mark.box else " (no box)"
+    name = mark.name[:_LABEL_CHARACTERS]
+    while (label := lettering(name + "…" * (name != mark.name) + note, size)).width > room and len(name) > 20:
+        name = name[:-1]
+    return label if label.width <= room else lettering(label.text, max(4, int(size * room / label.width)))
+
+
+def _free_place(
+    box: Rectangle | None, size: tuple[float, float], frame: tuple[int, int], taken: Sequence[Rectangle]
+) -> Rectangle:
+    """For a label: on the edge of its box if there is room, or else as near as can be."""
+    (width, height), (x0, y0, x1, y1) = size, box or (0, frame[1], 0, frame[1])
+    small = width * height > (x1 - x0) * (y1 - y0) / 8  # a label inside would hide the object
+    tops = (y0 - height, y1, y0, y1 - height) if small else (y0, y0 - height, y1 - height, y1)
+    rows = sorted(range(int(-y0 // height), int((frame[1] - y0) // height) + 1), key=lambda row: abs(row - 0.25))
+
+    def places() -> Iterator[Rectangle]:
+        further = ((y0 + row * height, left) for left in (x0, 0, frame[0]) for row in rows)
+        for top, left in chain(product(tops, (x0, x1 - width)), further):
+            left, top = max(0, min(left, frame[0] - width)), max(0, min(top, frame[1] - height))
+            yield left, top, left + width, top + height
+
+    return next((place for place in places() if not any(_overlap(place, other) for other in taken)), next(places()))
 
 
 def draw_referents(word: str, images: Sequence[Any], referents: Sequence[dict[str, Any]]) -> Image.Image:
