@@ -1,6 +1,7 @@
 """The `octobert` command."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -30,6 +31,8 @@ def one_line(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has few characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="octobert", description="Grounded word learning: name a word, and point at it."
     )
@@ -42,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, rest = parser.parse_known_args(argv)
     if "trainer_flags" in args:
         args.trainer_flags = rest
-    elif args.command == "predict" and args.text is None and len(rest) == 1 and not rest[0].startswith("-"):
+    elif "text" in args and args.text is None and len(rest) == 1 and not rest[0].startswith("-"):
         args.text = rest[0]  # argparse drops an optional positional that comes after a flag
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")

@@ -1,6 +1,7 @@
 """Loads a checkpoint for the commands."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +10,15 @@ from pathlib import Path
 
 import torch
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.utils import CONFIG_NAME
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_NAME, cached_file
 
 from ..model.configuration import OctoBertConfig
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained")
+
+_PROCESSOR_FILES = (PROCESSOR_NAME, "tokenizer.json", "tokenizer_config.json")  # without one, defaults would run
 
 _chosen_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
@@ -40,16 +43,39 @@ def best_device() -> torch.device:
 
 def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
     """Of any model, from a folder or a Hub id. No code of the checkpoint's is run."""
+    if Path(source).is_file() and Path(source).suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
+        raise ValueError(f"{source}: is a packed folder; unpack it, and give the folder that holds {CONFIG_NAME}")
+    if Path(source).is_file() and Path(source).with_name(CONFIG_NAME).exists() and Path(source).suffix != ".pth":
+        raise ValueError(f"{source}: a model is a folder, not a file; give {Path(source).parent}")
     if Path(source).is_file():
         raise ValueError(f"{source}: a model is a folder, not a file; the authors' .pth files need `octobert convert`")
     if Path(source).is_dir() and not Path(source, "config.json").exists():
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
+    if Path(source).is_dir():
+        _check_whole(Path(source, CONFIG_NAME))
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # the HTTP library's errors too
         if Path(source).exists():
             raise
         raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error
+
+
+def _check_whole(file: Path) -> None:
+    try:
+        if not isinstance(json.loads(file.read_bytes()), dict):
+            raise ValueError("not a JSON object")
+    except ValueError as error:
+        raise ValueError(f"{file}: is cut short or damaged ({error}); copy the model again") from error
+
+
+def _check_files(source: str | os.PathLike[str]) -> None:
+    """The weights are checked as they are read."""
+    for name in (*_PROCESSOR_FILES, SAFE_WEIGHTS_INDEX_NAME):
+        if file := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
+            _check_whole(Path(file))
+        elif name in _PROCESSOR_FILES:
+            raise FileNotFoundError(f"{source}: has no {name}; copy the model again, or save its processor there too")
 
 
 def read_octobert_config(source: str | os.PathLike[str]) -> OctoBertConfig:
@@ -74,5 +100,7 @@ def check_outside(output: Path, source: str) -> None:
 
 def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
     """An OctoBERT, on the GPU if there is one."""
-    config, processor = read_octobert_config(source), OctoBertProcessor.from_pretrained(source)
+    config = read_octobert_config(source)
+    _check_files(source)
+    processor = OctoBertProcessor.from_pretrained(source)
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -20,16 +21,36 @@ _MIXED_CHANNELS = 32
 _USUAL_ROWS = 256  # only guides the layout of packed weights
 _VOCABULARY = 20_000  # outputs
 _NOTHING_FUSED: tuple[str, list[float], str] = ("none", [], "")
+# What is left of VNNI and bfloat16 under each of oneDNN's lower caps on the instruction set.
+_LEFT_UNDER_CAP = {
+    **dict.fromkeys(["SSE41", "AVX", "AVX2", "AVX512_CORE"], ""),
+    **dict.fromkeys(["AVX2_VNNI", "AVX2_VNNI_2"], "avx_vnni"),
+    "AVX512_CORE_VNNI": "avx512_vnni",
+}
 
 
 def beyond_avx2(*features: str) -> bool:
     """Whether the processor has one of these, and oneDNN's own setting lets it be used."""
-    allowed = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() != "AVX2"
-    return allowed and any(map(torch.cpu.get_capabilities().get, features))
+    cap = (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")).upper()
+    return any(torch.cpu.get_capabilities().get(name) and _LEFT_UNDER_CAP.get(cap, name) == name for name in features)
 
 
-class PackedLinear(nn.Module):
+class _OneDnnLinear(nn.Module):
+    """PyTorch keeps these operators private. Where one has gone, the plain layer is given back."""
+
+    operators: tuple[tuple[str, str], ...]
+
+    def __new__(cls, layer: nn.Linear | None = None, *_: Any, **__: Any) -> Any:
+        if layer is None or all(hasattr(getattr(torch.ops, space), name) for space, name in cls.operators):
+            return super().__new__(cls)  # copying passes no layer
+        warnings.warn(f"PyTorch {torch.__version__} lacks oneDNN's operators, so slower layers run", stacklevel=1)
+        return layer
+
+
+class PackedLinear(_OneDnnLinear):
     """Its weights are laid out for the kernel once. A vocabulary's meet few rows, so a copy would only cost memory."""
+
+    operators = ("mkldnn", "_reorder_linear_weight"), ("mkldnn", "_linear_pointwise")
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
@@ -42,12 +63,14 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(states.to(self.packed.dtype), self.packed, self.bias, *_NOTHING_FUSED)
 
 
-class Int8Linear(nn.Module):
+class Int8Linear(_OneDnnLinear):
     """Each token and each row of weights has a scale of its own, so an answer does not depend on its batch.
 
     A few channels dwarf the rest, and would leave them no bits. So inputs and weights are rotated alike, which spreads
     each channel over its neighbours, keeps the product, and cuts the towers' error to a third.
     """
+
+    operators = ("onednn", "qlinear_prepack"), ("onednn", "qlinear_pointwise")
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()

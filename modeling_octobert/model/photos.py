@@ -10,6 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+try:  # transformers lets a checkpoint's code lack what it imports in a `try`
+    from pillow_heif import register_heif_opener
+except ImportError:
+    _HEIC_ADVICE = "; for a phone's HEIC, run `pip install pillow-heif` (OctoBERT's extra `heic`)"
+else:
+    register_heif_opener()
+    _HEIC_ADVICE = ""
+
 MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
 MAX_SIDE = 65_535
 
@@ -29,13 +37,13 @@ def load_photo(source: Any) -> Image.Image:
     if isinstance(source, Mapping):
         source = source.get("bytes") or source.get("path")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        raise ValueError(f"image must be a path, a PIL image or an array, got {type(source).__name__}")
     try:
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
-        if isinstance(source, np.ndarray):
-            return _upright_rgb(_from_array(source))
-        if not isinstance(source, str | os.PathLike | bytes):
-            raise ValueError(f"image must be a path, a PIL image or an array, got {type(source).__name__}")
         file = io.BytesIO(source) if isinstance(source, bytes) else os.path.expanduser(source)
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -45,13 +53,15 @@ def load_photo(source: Any) -> Image.Image:
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{name}: no such photo") from error
     except UnidentifiedImageError as error:
-        raise ValueError(f"{name}: not a photo in a format that Pillow reads, such as JPEG or PNG") from error
+        raise ValueError(
+            f"{name}: not a photo in a format that Pillow reads, such as JPEG or PNG{_HEIC_ADVICE}"
+        ) from error
     except Image.DecompressionBombError as error:
         raise ValueError(
             f"{name}: is too large; the limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side; "
             "make it smaller"
         ) from error
-    except (OSError, SyntaxError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise ValueError(f"{name}: not a readable photo ({error})") from error
 
 
@@ -69,16 +79,29 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels)
 
 
+def _eight_bits(grey: np.ndarray, sixteen_bits: bool) -> np.ndarray:
+    """Deep grey does not always say which value is white, so only the usual ranges are read."""
+    low, high = grey.min(), grey.max()
+    if grey.dtype.kind == "f" and 0 <= low <= high <= 1:
+        return (grey * 255).round()
+    if 0 <= low <= high <= 255 and (grey % 1 == 0).all():
+        return grey
+    if sixteen_bits:
+        return grey >> 8
+    raise ValueError(f"its 32-bit values run from {low:g} to {high:g}, so white is unknown; save it with 8 or 16 bits")
+
+
 def _upright_rgb(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:  # known before a pixel is decoded
         raise Image.DecompressionBombError
     # Not ImageOps.exif_transpose: it rewrites the other tags, and fails on those that cameras mistype.
     image.load()
+    sixteen_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
         image = image.transpose(turn)
         image.info = {key: value for key, value in image.info.items() if key == "transparency"}  # never turn it twice
-    if image.mode.startswith("I;16"):  # converting would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if sixteen_bits or image.mode in ("I", "F"):  # converting would clip it to white or black
+        image = Image.fromarray(_eight_bits(np.asarray(image), sixteen_bits).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

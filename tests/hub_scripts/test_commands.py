@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import shutil
@@ -10,6 +11,8 @@ from PIL import Image
 
 from dataset_builder.prepared import read_manifest
 from grounded_perplexity import GroundedPerplexity
+from modeling_octobert.model.photos import load_photo
+from modeling_octobert.utils.drawing import draw
 
 
 @pytest.fixture
@@ -40,7 +43,7 @@ def test_predict_prints_and_draws_what_the_pipeline_finds(predict, pipe, image, 
     assert out.startswith(f"mask 1: {result['masks'][0]['words'][0]['word']} ")
     assert f'phrase "a car":\n  box x {box["xmin"]}-{box["xmax"]}, y {box["ymin"]}-{box["ymax"]}' in out
     picture = np.asarray(Image.open(tmp_path / "boxes.png"))
-    assert picture[5 * box["ymax"] - 1, 5 * box["xmax"] - 1].tolist() == [0, 0x72, 0xB2]
+    assert np.array_equal(picture, draw(load_photo(image), result))
 
 
 def test_bad_rows_do_not_stop_the_others(predict, image, tmp_path):
@@ -135,3 +138,29 @@ def test_evaluate_saves_every_case_as_predict_answers_it(octobert, checkpoint, p
         for name in ("log_ppl", "hr_at_1", "iou_any", "iou_all"):
             assert report["scores"][split][name] == pytest.approx(scores[name], abs=1e-4)
     assert "already exists" in octobert("evaluate", "--data", data, "--output", tmp_path, "--model", checkpoint)[2]
+
+
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize(
+    "name", ["config.json", "model.safetensors", "processor_config.json", "tokenizer.json", "tokenizer_config.json"]
+)
+def test_a_checkpoints_cut_or_missing_file_is_named(predict, checkpoints, image, tmp_path, name, cut):
+    folder = shutil.copytree(checkpoints["compact"], tmp_path / "model", ignore=shutil.ignore_patterns("checkpoint-*"))
+    content = (folder / name).read_bytes()
+    (folder / name).write_bytes(content[: len(content) // 2]) if cut else (folder / name).unlink()
+    status, _, errors = predict(image, "A <mask>.", "--model", folder)
+    assert (status, errors.count("\n")) == (1, 1)
+    assert (f"{folder / name}: " if cut else f"no {name}") in errors
+
+
+def test_a_file_given_as_the_model_gets_plain_words(predict, checkpoints, image, tmp_path):
+    packed = shutil.make_archive(tmp_path / "model", "zip", tmp_path, "photo.jpg")
+    assert "unpack it" in predict(image, "A <mask>.", "--model", packed)[2]
+    weights = checkpoints["compact"] / "model.safetensors"
+    assert predict(image, "A <mask>.", "--model", weights)[2].endswith(f"give {weights.parent}\n")
+
+
+def test_a_character_that_the_output_lacks_is_printed_as_its_code(predict, image, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", piped := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert predict(image, "A café 猫 here.", "--phrase", "café 猫")[0] == 0
+    assert b'phrase "caf\xe9 \\u732b"' in piped.buffer.getvalue()
