@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,12 +82,24 @@ def with_grounded_perplexity(means: Mapping[str, Any]) -> dict[str, Any]:
         return {**means, **{f"log_gppl_{p}": means["log_ppl"] - np.log(means[f"iou_{p}"]) for p in protocols}}
 
 
+def mean_scores(rows: Sequence[Mapping[str, float]], mean: Callable[[str, list[int]], Any]) -> dict[str, Any]:
+    """Each score over the rows that have it, by `mean(key, their places)`. G-PPL is of the boxed rows alone."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    means = {key: mean(key, [place for place, row in enumerate(rows) if key in row]) for key in keys}
+    if "log_ppl" in keys and (boxed := [place for place, row in enumerate(rows) if "iou_all" in row]):
+        return with_grounded_perplexity(means | {"log_ppl": mean("log_ppl", boxed)}) | means
+    return means
+
+
 def score_set(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A case whose "gold_boxes" are empty counts for words alone."""
     rows = [case_values(case) for case in cases]
-    if any(row.keys() != rows[0].keys() for row in rows):
+    boxed = [row for row, case in zip(rows, cases, strict=True) if case.get("gold_boxes") != []]
+    if len({"log_ppl" in row for row in rows}) > 1 or len({"iou_all" in row for row in boxed}) > 1:
         raise ValueError('some answers have "log_ppl" or "boxes" and others do not; give [] where no box was found')
-    means = {key: math.fsum(row[key] for row in rows) / len(rows) for key in rows[0]}
-    return {"cases": len(rows)} | {key: float(value) for key, value in with_grounded_perplexity(means).items()}
+    means = mean_scores(rows, lambda key, places: math.fsum(rows[place][key] for place in places) / len(places))
+    counts = {"cases": len(rows)} | ({"boxed_cases": len(boxed)} if 0 < len(boxed) < len(rows) else {})
+    return counts | {key: float(value) for key, value in means.items()}
 
 
 def summarize(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

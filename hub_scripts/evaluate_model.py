@@ -1,4 +1,4 @@
-"""Score a system on the seen and unseen tests, and save every case's result. Repeat the command to resume it."""
+"""Score a system on prepared data or a COCO folder, and save every answer. Repeat the command to resume it."""
 
 import argparse
 from pathlib import Path
@@ -7,10 +7,11 @@ from typing import Any
 from hub_scripts.cli import add_device_flags, hide_weight_bars
 
 _TESTS = "seen_test unseen_test wide_test seen_shuffled unseen_shuffled phrases tune tune_phrases".split()
+_COCO_TESTS = "coco_names coco_classes coco_absence coco_sides".split()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`")
+    parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`, or a COCO folder")
     parser.add_argument("--output", type=Path, required=True, metavar="RESULTS", help="a new folder")
     parser.add_argument(
         "--model",
@@ -25,27 +26,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--splits",
         nargs="+",
-        choices=_TESTS,
-        default=_TESTS[:2],
+        choices=_TESTS + _COCO_TESTS,
         metavar="TEST",
-        help=f"of {', '.join(_TESTS)}; default: the first two",
+        help=f"of {', '.join(_TESTS)} (default: the first two); for a COCO folder, of {', '.join(_COCO_TESTS)} "
+        "(default: all that the system can take)",
+    )
+    parser.add_argument("--coco_split", metavar="NAME", help="of a COCO folder (default: val2017)")
+    parser.add_argument("--photos", type=int, metavar="N", help="a fixed sample of N photos of each test")
+    parser.add_argument(
+        "--no_vision_words", action="store_true", help="turn off what an OctoBERT's vision tower knows of words"
     )
     parser.add_argument("--cache_dir", type=Path, help="keep the compact towers' outputs here, for other runs to share")
     add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from dataset_builder.prepared import read_manifest
-    from modeling_octobert.evaluation import evaluate_system
-    from modeling_octobert.evaluation.evaluating import check_output
+    from modeling_octobert.evaluation.coco_plan import CocoPlan
+    from modeling_octobert.evaluation.evaluating import check_output, make_plan, run_plan
     from modeling_octobert.evaluation.tables import OWL_NOTE
 
     hide_weight_bars()
-    read_manifest(args.data)  # both fail before the weights are loaded
-    check_output(args.output)
+    check_output(args.output)  # both fail before the weights are loaded
+    plan = make_plan(args.data, args.splits, args.coco_split, args.photos)
     system = _system(args)
-    scores = evaluate_system(system, args.data, args.output, args.splits)["scores"]
-    _print_scores(scores)
+    report = run_plan(system, plan, args.data, args.output, args.photos)
+    scores = report["scores"]
+    if isinstance(plan, CocoPlan):
+        _print_coco(args.output)
+    else:
+        _print_scores(scores)
+    print(
+        "Fingerprints of the cases:",
+        ", ".join(f"{test} {cases}" for test, cases in plan.cases.items() if test in scores),
+    )
+    if note := system.about.get("note"):
+        print(note)
     if system.about.get("recipe") == "compact" and "unseen_test" in scores:
         print(OWL_NOTE)
     return 0
@@ -59,14 +74,28 @@ def _system(args: argparse.Namespace) -> Any:
     source, options = args.model or DEFAULT_CHECKPOINT, (args.precision, args.cache_dir)
     if args.system and args.model and args.system != "top-region":
         raise ValueError("give --model or --system, not both")
+    if args.system and args.no_vision_words:
+        raise ValueError("--no_vision_words goes with --model, not with --system")
     if args.system:
         system = load_control(args.system, source, *options) if args.system in CONTROLS else load_own(args.system)
     else:
-        system = load_model(source, *options)
+        system = load_model(source, *options, vision_words=not args.no_vision_words)
     if args.localizer:
         system = ProduceAndLocalize(system, load_model(args.localizer, *options))
     system.name = args.name or system.name
     return system
+
+
+def _print_coco(folder: Path) -> None:
+    from modeling_octobert.evaluation.coco_tables import coco_tables
+    from modeling_octobert.evaluation.results import read_results
+    from modeling_octobert.evaluation.table_formats import cell_text
+
+    for table in coco_tables([read_results(folder)]):
+        for name, cells in table.rows:
+            print(f"{table.title}: {name}")
+            for key in filter(cells.__contains__, table.columns):
+                print(f"  {table.columns[key]:<44}{cell_text(key, cells[key])}")
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
@@ -80,6 +109,7 @@ def _print_scores(scores: dict[str, Any]) -> None:
     cloze = {"log G-PPL": both("log_gppl"), "G-HR@1": both("ghr_at_1"), "log PPL": ("log_ppl",), "HR@1": ("hr_at_1",)}
     cloze |= {"IoU": both("iou"), "Acc": both("acc")}
     recall = {f"Recall@{k}": (f"recall_at_{k}_any_box", f"recall_at_{k}_merged_box") for k in (1, 5, 10)}
+    recall["Said absent"] = ("called_absent",)
     for title, unit, columns in (("All/Any", "cases", cloze), ("any/merged box", "phrases", recall)):
         if rows := {name: values for name, values in scores.items() if unit in values}:
             print(f"{title:<25}{unit:>7}" + "".join(f"{column:>12}" for column in columns))
@@ -87,3 +117,5 @@ def _print_scores(scores: dict[str, Any]) -> None:
                 print(
                     f"{name:<25}{values[unit]:>7}" + "".join(f"{cell(values, *keys):>12}" for keys in columns.values())
                 )
+    if any(values.get("by_box_score") for values in scores.values()):
+        print("The system gives no probability of presence, so its best box's score stands in.")

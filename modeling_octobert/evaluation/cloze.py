@@ -19,7 +19,7 @@ def as_cloze(caption: Mapping[str, Any], case: Mapping[str, Any]) -> Cloze:
 
 
 def ask_cases(system: System, photo: Photo, row: Mapping[str, Any], boxes: bool = True) -> list[dict[str, Any]]:
-    """One record for each case of the row. Without `boxes`, the photo is not the row's own, and only words count."""
+    """One record for each case. Only words count for one with no gold boxes, or with another photo (not `boxes`)."""
     cases = [(caption, case) for caption in row["captions"] for case in caption["cases"]]
     if not cases:
         return []
@@ -55,7 +55,7 @@ def _scored(answer: Any, gold: Any) -> dict[str, Any]:
         record |= {"authors": answer["authors"]} if "authors" in answer else {}
     if "words" in answer:
         record["words"] = [{"word": str(word["word"]), "score": float(word["score"])} for word in answer["words"]]
-    if "boxes" in answer and gold is not None:
+    if "boxes" in answer and gold:
         record |= score_boxes(answer["boxes"], gold) | {"boxes": as_boxes(answer["boxes"]).tolist()}
         record |= {"box_scores": list(map(float, answer["box_scores"]))} if "box_scores" in answer else {}
     return record

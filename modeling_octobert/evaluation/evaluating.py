@@ -13,44 +13,78 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from dataset_builder.prepared import data_identity, read_manifest
+from dataset_builder.coco import is_coco
 
+from ..checkpoints.budget import processor_name
+from ..checkpoints.loading import best_device
+from .coco_plan import DEFAULT_SPLIT, CocoPlan
 from .interface import System
 from .plan import Plan
-from .results import CASES, FORMAT_VERSION, PHRASES, SCORES, write_results
+from .results import CASES, FORMAT_VERSION, PHRASES, SCORES, scorable, write_results
 
 logger = logging.getLogger(__name__)
 
 _JOURNAL = "unfinished.jsonl"
 _LOCK = ".lock"
+_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "pillow")
 
 
 def evaluate_system(
     system: System,
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    tests: Sequence[str] = ("seen_test", "unseen_test"),
+    tests: Sequence[str] | None = None,
+    *,
+    coco_split: str | None = None,
+    photos: int | None = None,
 ) -> dict[str, Any]:
-    """Write a results folder, or finish an interrupted one. Returns the content of its scores.json."""
-    manifest, folder, tests = read_manifest(data), Path(output), list(dict.fromkeys(tests))
-    check_output(folder)
-    plan = Plan(data, tests)
-    warn_of_trained_words(system, manifest)
-    identity = {"format_version": FORMAT_VERSION, "data": manifest["fingerprint"], "tests": sorted(tests)}
-    identity["system"] = {"name": system.name, **system.about}
+    """Write a results folder, or finish an interrupted one. Returns the content of its scores.json.
+
+    Args:
+        data: a prepared folder, or a COCO folder.
+        tests: by default seen_test and unseen_test, or all of COCO's that the system can take.
+        coco_split: val2017 by default.
+        photos: ask only a fixed sample of this many photos of each test.
+    """
+    check_output(Path(output))
+    return run_plan(system, make_plan(data, tests, coco_split, photos), data, Path(output), photos)
+
+
+def make_plan(
+    data: str | os.PathLike[str], tests: Sequence[str] | None, coco_split: str | None, photos: int | None
+) -> Plan | CocoPlan:
+    if is_coco(Path(data)):
+        return CocoPlan(data, tests, coco_split or DEFAULT_SPLIT, photos)
+    if coco_split:
+        raise ValueError(f"{data}: is not a COCO folder (no annotations/instances_*.json), so it has no {coco_split}")
+    return Plan(data, tests, photos)
+
+
+def run_plan(
+    system: System, plan: Plan | CocoPlan, data: str | os.PathLike[str], folder: Path, photos: int | None
+) -> dict[str, Any]:
+    if isinstance(plan, Plan):
+        warn_of_trained_words(system, plan.data)
+    system.expect(plan.words)
+    header = {
+        "system": {"name": system.name, **system.about},
+        "data": {"name": os.fspath(data)} | plan.data,
+        "cases": plan.cases,
+        "sample": photos,
+        "device": f"{best_device().type}: {processor_name(best_device())}",
+        "versions": {name: version(name) for name in _LIBRARIES},
+    }
+    identity = {"format_version": FORMAT_VERSION, "tests": sorted(plan.tests)} | header
+    identity["data"] = plan.data["fingerprint"]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / _LOCK, blocking=False):
-            records = _run(system, plan, folder / _JOURNAL, json.loads(json.dumps(identity)))
+            answers = _run(system, plan, folder / _JOURNAL, json.loads(json.dumps(identity)))
+            records = [r for test in plan.tests for r in scorable(test, [a for a in answers if a["split"] == test])]
             if not records:
                 (folder / _JOURNAL).unlink(missing_ok=True)
-                raise ValueError(f"{data}: has no cases in {' or '.join(tests)}")
-            header = {
-                "system": identity["system"],
-                "data": {"name": os.fspath(data)} | data_identity(manifest),
-                "versions": {name: version(name) for name in ("torch", "transformers")},
-            }
-            report = write_results(folder, header, sorted(records, key=lambda record: tests.index(record["split"])))
+                raise ValueError(f"{data}: has no cases in {' or '.join(plan.tests)} that {system.name} can answer")
+            report = write_results(folder, header | {"trained_photos": _trained_photos(system, plan, records)}, records)
             (folder / _JOURNAL).unlink()
     except Timeout:
         raise FileExistsError(f"{folder}: another evaluation is writing here right now") from None
@@ -74,6 +108,23 @@ def warn_of_trained_words(system: System, manifest: dict[str, Any]) -> None:
         )
 
 
+def _trained_photos(system: System, plan: Plan | CocoPlan, records: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """For each test that has any, the ids of the photos that the system was trained on. None if nobody can tell."""
+    found: dict[str, set[str]] = {}
+    for record in records:
+        if record["photo_id"] in system.training_photos:
+            found.setdefault(record["split"], set()).add(record["photo_id"])
+    for test, photo_ids in found.items():
+        named = f"{len(photo_ids)} of the photos of {test}, such as {min(photo_ids)}"
+        logger.warning("%s was trained on %s; its scores there are too good", system.name, named)
+    trained_on = system.about.get("training", {}).get("data")
+    elsewhere = trained_on and trained_on["fingerprint"] != plan.data["fingerprint"]
+    if elsewhere and not system.training_photos and isinstance(plan, Plan):
+        logger.warning("%s was trained on other prepared data, and does not list its photos", system.name)
+        return None
+    return {test: sorted(photo_ids) for test, photo_ids in found.items()}
+
+
 def check_output(folder: Path) -> None:
     """It must be new, empty, or an unfinished run."""
     names = {file.name for file in folder.iterdir()} if folder.is_dir() else set()
@@ -82,7 +133,7 @@ def check_output(folder: Path) -> None:
         raise FileExistsError(f"{folder}: already exists and is not an empty folder; choose another output")
 
 
-def _run(system: System, plan: Plan, journal: Path, identity: dict[str, Any]) -> list[dict[str, Any]]:
+def _run(system: System, plan: Plan | CocoPlan, journal: Path, identity: dict[str, Any]) -> list[dict[str, Any]]:
     """The journal is the identity, then a line for each photo. A kill can only cut its last line short."""
     content = journal.read_bytes() if journal.exists() else b""
     whole = content[: content.rfind(b"\n") + 1]
@@ -92,11 +143,11 @@ def _run(system: System, plan: Plan, journal: Path, identity: dict[str, Any]) ->
         raise ValueError(f"{journal}: is damaged; delete the folder to start afresh") from error
     answers: dict[str, list[dict[str, Any]]] = dict(done)
     if answers:
-        differing = [key for key in identity if first.get(key) != identity[key]]
+        differing = [key for key in identity if first.get(key, identity[key]) != identity[key]]
         # No name can vouch for a system's weights or code, but its answers can.
         probe = max(answers, key=lambda photo_id: len(answers[photo_id]))
         if differing or not _alike(answers[probe], json.loads(json.dumps(plan.run(system, probe)))):
-            cause = f"whose {differing[0]} differs" if differing else "whose system gave other answers"
+            cause = f"that differs in its {differing[0]}" if differing else "whose system gave other answers"
             raise FileExistsError(f"{journal.parent}: holds an unfinished evaluation {cause}; choose another output")
     with journal.open("ab") as file:
         file.truncate(len(whole) if answers else 0)

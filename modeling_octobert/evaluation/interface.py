@@ -45,6 +45,10 @@ class System:
 
     name = "unnamed"
     about: Mapping[str, Any] = MappingProxyType({})  # anything to record with the results, as JSON
+    training_photos: frozenset[str] = frozenset()  # their ids; the results name any that is tested
+
+    def expect(self, words: Sequence[str]) -> None:
+        """Hears, before any case, every word that is tested. Only for a system that can but choose from a list."""
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
         """For each case: "log_ppl" and "rank" of its word, "boxes" for the mask, or all three.
@@ -54,7 +58,11 @@ class System:
         raise NotImplementedError
 
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
-        """For each phrase, up to ten boxes, best first."""
+        """For each phrase, up to ten boxes, best first; or {"boxes", "present"}, with either left out.
+
+        "present" is the probability that the photo shows the phrase. Without it, boxes may be given as
+        [{"score", "box": {"xmin", "ymin", "xmax", "ymax"}}], and the first one's score stands in for it.
+        """
         raise NotImplementedError
 
 

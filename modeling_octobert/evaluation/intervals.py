@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from grounded_perplexity.scores import with_grounded_perplexity
+from grounded_perplexity.scores import mean_scores
 
 RESAMPLES = 2000
 
@@ -19,29 +19,46 @@ class Estimate(NamedTuple):
     high: float
 
 
-def _resampled(records: Records, values: Values) -> dict[str, np.ndarray]:
-    """Each score of the records themselves, then of each resample. The same photos give the same resamples."""
-    rows = [values(record) for record in records]
+def photo_weights(records: Records) -> tuple[np.ndarray, np.ndarray]:
+    """How often each photo counts, in the records themselves and then in each resample; and each record's photo.
+
+    The same photos give the same resamples.
+    """
     photos, place = np.unique([record["photo_id"] for record in records], return_inverse=True)
-    sums = np.zeros((len(photos), len(rows[0])))
-    np.add.at(sums, place, [[row[key] for key in rows[0]] for row in rows])
     draws = np.random.default_rng(0).multinomial(len(photos), np.full(len(photos), 1 / len(photos)), RESAMPLES)
-    weights = np.vstack([np.ones(len(photos)), draws])
-    means = weights @ sums / (weights @ np.bincount(place))[:, None]
-    return with_grounded_perplexity(dict(zip(rows[0], means.T, strict=True)))
+    return np.vstack([np.ones(len(photos)), draws]), place
 
 
-def _estimate(samples: np.ndarray) -> Estimate:
-    low, high = np.quantile(samples[1:], [0.025, 0.975], method="inverted_cdf")  # interpolating infinities gives NaN
-    return Estimate(float(samples[0]), float(low), float(high))
+def resampled(records: Records, values: Values) -> dict[str, np.ndarray]:
+    rows = [values(record) for record in records]
+    weights, photos = photo_weights(records)
+
+    def mean(key: str, places: list[int]) -> np.ndarray:
+        sums = np.bincount(photos[places], [rows[place][key] for place in places], weights.shape[1])
+        with np.errstate(invalid="ignore"):  # a resample may hold no case with boxes
+            return weights @ sums / (weights @ np.bincount(photos[places], minlength=weights.shape[1]))
+
+    return mean_scores(rows, mean)
+
+
+def estimates(samples: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    def estimate(value: float, resamples: np.ndarray) -> Estimate:
+        defined = resamples[~np.isnan(resamples)] if not np.isnan(value) else resamples
+        low, high = np.quantile(defined, [0.025, 0.975], method="inverted_cdf")  # interpolating infinities gives NaN
+        return Estimate(float(value), float(low), float(high))
+
+    return {key: estimate(found[0], found[1:]) for key, found in samples.items()}
+
+
+def differences(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
+    with np.errstate(invalid="ignore"):
+        return estimates({key: first[key] - second[key] for key in first if key in second})
 
 
 def intervals(records: Records, values: Values) -> dict[str, Estimate]:
-    return {key: _estimate(samples) for key, samples in _resampled(records, values).items()}
+    return estimates(resampled(records, values))
 
 
 def paired_differences(first: Records, second: Records, values: Values) -> dict[str, Estimate]:
     """First minus second, on the same cases, for the scores that both have."""
-    a, b = _resampled(first, values), _resampled(second, values)
-    with np.errstate(invalid="ignore"):
-        return {key: _estimate(a[key] - b[key]) for key in a if key in b}
+    return differences(resampled(first, values), resampled(second, values))

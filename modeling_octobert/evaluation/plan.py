@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import datasets
 
-from dataset_builder.prepared import load_split, read_manifest
+from dataset_builder.prepared import data_identity, load_split, read_manifest
 
 from .cloze import ask_cases
+from .fingerprints import fingerprint, sample
 from .interface import Photo, System
 from .phrases import ask_phrases
 from .wide import with_wide_cases
@@ -32,36 +33,41 @@ TESTS = {
     "tune": Test("cloze", "gova", ("tune",)),
     "tune_phrases": Test("phrases", "gova", ("tune",)),
 }
-
-
-class _Job(NamedTuple):
-    test: str
-    annotations: Sequence[Mapping[str, Any]]
-    row: int
+DEFAULT_TESTS = ("seen_test", "unseen_test")
 
 
 class Plan:
-    def __init__(self, data: str | os.PathLike[str], tests: Sequence[str]) -> None:
+    def __init__(self, data: str | os.PathLike[str], tests: Sequence[str] | None, photos: int | None = None) -> None:
+        manifest = read_manifest(data)
+        self.tests, self.data = list(dict.fromkeys(DEFAULT_TESTS if tests is None else tests)), data_identity(manifest)
+        self.cases: dict[str, str] = {}
+        words = set()
         self._files: dict[str, tuple[datasets.Dataset, int]] = {}
-        self._jobs: dict[str, list[_Job]] = defaultdict(list)
-        for name in tests:
+        self._jobs: dict[str, list[tuple[str, Mapping[str, Any]]]] = defaultdict(list)
+        for name in self.tests:
             if name not in TESTS:
-                raise ValueError(f"there is no test {name!r}; there are {', '.join(TESTS)}")
+                raise ValueError(f"{data}: prepared data has no test {name!r}; it has {', '.join(TESTS)}")
             test = TESTS[name]
             if not (splits := list(filter(None, (load_split(data, split, test.config) for split in test.splits)))):
                 continue
             rows = datasets.concatenate_datasets(splits)
-            ids, images, annotations = (
-                list(rows["photo_id"]),
-                rows.select_columns("image"),
-                rows.remove_columns("image"),
-            )
+            ids, images = list(rows["photo_id"]), rows.select_columns("image")
+            annotations = rows.remove_columns("image").to_list()
             if test.kind == "wide":
-                manifest = read_manifest(data)
-                annotations = with_wide_cases(annotations.to_list(), manifest["held_out"], manifest["seed"])
+                annotations = with_wide_cases(annotations, manifest["held_out"], manifest["seed"])
+            asked = {row["photo_id"]: _asked(row, test.kind) for row in annotations}
+            self.cases[name] = fingerprint(
+                (row["photo_id"], (row["width"], row["height"]), asked[row["photo_id"]])
+                for row in annotations
+                if asked[row["photo_id"]]
+            )
+            words |= {case["word"] for cases in asked.values() for case in cases if "word" in case}
             self._files |= {photo_id: (images, row) for row, photo_id in enumerate(ids)}
-            for row, shown in enumerate(_others(ids) if test.kind == "shuffled" else ids):
-                self._jobs[shown].append(_Job(name, annotations, row))
+            chosen = sample(ids, photos)
+            for row, shown in zip(annotations, _others(ids) if test.kind == "shuffled" else ids, strict=True):
+                if row["photo_id"] in chosen:
+                    self._jobs[shown].append((name, row))
+        self.words = sorted(words)
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -73,8 +79,8 @@ class Plan:
         """The records of everything that is asked with this photo."""
         images, place = self._files[photo_id]
         photo, records = Photo(images[place]["image"]["bytes"]), []
-        for job in self._jobs[photo_id]:
-            kind, row = TESTS[job.test].kind, job.annotations[job.row]
+        for test, row in self._jobs[photo_id]:
+            kind = TESTS[test].kind
             try:
                 if kind == "phrases":
                     found = ask_phrases(system, photo, row)
@@ -82,10 +88,19 @@ class Plan:
                     found = ask_cases(system, photo, row, boxes=kind != "shuffled")
             except NotImplementedError as error:
                 skill = "locate phrases" if kind == "phrases" else "answer cloze cases"
-                raise ValueError(f"{system.name} cannot {skill}, which the test {job.test} needs") from error
+                raise ValueError(f"{system.name} cannot {skill}, which the test {test} needs") from error
             shown = {"shown_photo_id": photo_id} if kind == "shuffled" else {}
-            records += [{"split": job.test, **record, **shown} for record in found]
+            records += [{"split": test, **record, **shown} for record in found]
         return records
+
+
+def _asked(row: Mapping[str, Any], kind: str) -> list[dict[str, Any]]:
+    keys = ("start", "end", "boxes") if kind == "phrases" else ("word", "start", "end", "boxes")
+    return [
+        {"text": caption["text"]} | {key: item[key] for key in keys}
+        for caption in row["captions"]
+        for item in ([p for p in caption["phrases"] if p["boxes"]] if kind == "phrases" else caption["cases"])
+    ]
 
 
 def _others(photo_ids: list[str]) -> list[str]:

@@ -12,7 +12,9 @@ from typing import Any
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from grounded_perplexity.scores import summarize
 
-from .phrases import summarize_phrases
+from .coco_plan import ABSENCE, COCO_TESTS, NAMES
+from .coco_scores import coco_sets, summarize_coco
+from .phrases import summarize_phrases, with_presence
 from .plan import TESTS
 
 FORMAT_VERSION = 1
@@ -33,15 +35,34 @@ class Results:
     def name(self) -> str:
         return str(self.report["system"]["name"])
 
+    @property
+    def locator(self) -> str:
+        """The name of whatever answered its phrases."""
+        return str(self.report["system"].get("localizer", {}).get("name", self.name))
+
+    def cases(self, test: str) -> str:
+        """Their fingerprint, which the first release did not write."""
+        return str(self.report.get("cases", {}).get(test.partition("/")[0], ""))
+
+
+def having(results: Sequence[Results], test: str) -> list[Results]:
+    return [result for result in results if test in result.sets]
+
+
+def size(records: Sequence[Record], unit: str = "cases") -> str:
+    return f"{len(records):,} {unit} on {len({record['photo_id'] for record in records}):,} photos"
+
 
 def score_sets(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """Each test, and the two lists of held-out words apart where the unseen test mixes them."""
+    """Each test, the parts of COCO's, and the two lists of held-out words where the unseen test mixes them."""
     tests = defaultdict(list)
     for record in records:
         tests[record["split"]].append(record)
     sets = {}
     for test, members in tests.items():
         sets[test] = members
+        if test in COCO_TESTS:
+            sets |= {f"{test}/{name}": part for name, part in sorted(coco_sets(test, members).items())}
         for name, words in _WORD_GROUPS.items():
             group = [case for case in members if case["word"] in words] if test == "unseen_test" else []
             if 0 < len(group) < len(members):
@@ -50,15 +71,25 @@ def score_sets(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def is_phrases(test: str) -> bool:
-    return TESTS[test.partition("/")[0]].kind == "phrases"
+    test = test.partition("/")[0]
+    return test != NAMES if test in COCO_TESTS else TESTS[test].kind == "phrases"
+
+
+def scorable(test: str, records: list[Record]) -> list[Record]:
+    """Absence needs a system that says how sure it is."""
+    records = with_presence(records) if is_phrases(test) else records
+    return [record for record in records if test != ABSENCE or "present" in record]
+
+
+def _summary(name: str, records: list[Record]) -> dict[str, Any]:
+    if name.partition("/")[0] in COCO_TESTS:
+        return summarize_coco(records)
+    return summarize_phrases(records) if is_phrases(name) else summarize(records)
 
 
 def write_results(folder: Path, header: dict[str, Any], records: Sequence[Record]) -> dict[str, Any]:
     """scores.json comes last, so a folder that has it has everything."""
-    scores = {
-        name: summarize_phrases(members) if is_phrases(name) else summarize(members)
-        for name, members in score_sets(records).items()
-    }
+    scores = {name: _summary(name, members) for name, members in score_sets(records).items()}
     for name, phrases in ((CASES, False), (PHRASES, True)):
         if lines := [json.dumps(record) + "\n" for record in records if is_phrases(record["split"]) == phrases]:
             (folder / name).write_text("".join(lines), encoding="utf-8")

@@ -3,15 +3,22 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .intervals import Estimate
-from .tables import Table
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    columns: dict[str, str]  # key and heading
+    rows: list[tuple[str, Mapping[str, Estimate | float | str]]]
+    cases: str = ""  # their fingerprint, if each row stands by itself on them
 
 
 def cell_text(key: str, cell: Estimate | float | str | None) -> str:

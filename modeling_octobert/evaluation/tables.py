@@ -1,14 +1,16 @@
 """Builds the benchmark's tables from results folders."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from grounded_perplexity.scores import KS, as_boxes, box_iou, case_values
 
-from .intervals import RESAMPLES, Estimate, Values, intervals, paired_differences
+from .coco_tables import coco_tables
+from .intervals import RESAMPLES, Values, intervals, paired_differences
 from .paper_figures import paper_rows
 from .phrases import by_type, recalls
 from .results import Record, Results, is_phrases
+from .table_formats import Table
 
 OWL_NOTE = (
     "The compact recipe's frozen OWL-ViT was trained on named boxes, held-out words among them. So its unseen scores "
@@ -34,13 +36,6 @@ _BOXES = {"iou_all": "IoU All", "iou_any": "IoU Any", "acc_all": "Acc All", "acc
 _CLOZE = {"log_gppl_all": "log G-PPL All", "log_gppl_any": "log G-PPL Any"}
 _CLOZE |= {"ghr_at_1_all": "G-HR@1 All", "ghr_at_1_any": "G-HR@1 Any"} | _WORDS | _BOXES
 _RECALL = {f"recall_at_{k}_{name}_box": f"R@{k} {name}" for name in ("any", "merged") for k in KS}
-
-
-class Table(NamedTuple):
-    title: str
-    note: str
-    columns: dict[str, str]  # key and heading
-    rows: list[tuple[str, Mapping[str, Estimate | float | str]]]
 
 
 def by_authors_rules(case: Mapping[str, Any]) -> dict[str, float]:
@@ -71,6 +66,7 @@ def build_tables(
         *_misnamed(results, values),
         *_shuffled(results, values),
         *_phrases(results),
+        *coco_tables(results, against),
         _budgets(results),
     ]
     return [table for table in tables if table.rows]

@@ -69,7 +69,8 @@ def test_the_localiser_reads_the_predicted_word_and_never_the_right_one(towers, 
         (answer,) = ProduceAndLocalize(namer, localizer).answer(shown, [CLOZE._replace(word="sofa")])
         (phrase,) = asked
         assert (phrase.text, phrase.text[phrase.start : phrase.end]) == (f"A {word} ball .", expected)
-        assert answer["boxes"] == locate(shown, asked)[0][:1]
+        (found,) = locate(shown, asked)
+        assert answer["boxes"] == (found["boxes"] if isinstance(found, dict) else found)[:1]
 
 
 def test_the_controls_ignore_the_caption(checkpoints, shown):

@@ -26,10 +26,11 @@ class Detector(System):
         asked = [self._query(phrase.text[phrase.start : phrase.end]) for phrase in phrases]
         queries = list(dict.fromkeys(asked))
         found = ((boxes.numpy(), scores.numpy()) for boxes, scores in self._detect(photo, queries))
-        ranked = {
-            query: [{"box": box_pixels(box, photo.image.size)} for box in boxes[distinct(boxes, scores)[0]]]
-            for query, (boxes, scores) in zip(queries, found, strict=True)
-        }
+        ranked = {}
+        for query, (boxes, scores) in zip(queries, found, strict=True):
+            kept, best = distinct(boxes, scores)
+            pairs = zip(best.tolist(), boxes[kept], strict=True)
+            ranked[query] = [{"score": score, "box": box_pixels(box, photo.image.size)} for score, box in pairs]
         return [ranked[query] for query in asked]
 
     def _query(self, words: str) -> str:
@@ -72,4 +73,4 @@ class OwlViT(Detector):
         tokens = self.processor.tokenizer(queries, padding=True, return_tensors="pt").to(self.model.device)
         embeddings = self.model.owlvit.get_text_features(tokens.input_ids, tokens.attention_mask).pooler_output
         logits = self.model.class_predictor(patches, embeddings.float()[None])[0][0]
-        return [(boxes, scores) for scores in logits.T.cpu()]
+        return [(boxes, scores) for scores in logits.T.cpu().double().sigmoid()]

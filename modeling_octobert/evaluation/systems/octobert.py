@@ -28,7 +28,7 @@ class OctoBert(System):
             spans[phrase.text].append([phrase.start, phrase.end])
         results = self._ask(photo, [ask(self.processor, *pair) for pair in spans.items()], ranked=True)
         found = {text: iter(result["phrases"]) for text, result in zip(spans, results, strict=True)}
-        return [next(found[phrase.text])["boxes"] for phrase in phrases]
+        return [next(found[phrase.text]) for phrase in phrases]
 
     def _ask(self, photo: Photo, questions: Sequence[Question], **options: Any) -> list[dict[str, Any]]:
         encoded = self.predictor.encode_photo(photo.file, photo.image.size)

@@ -1,6 +1,6 @@
 """Produce-and-localize, the paper's ViLT+MDETR: one system fills the blank, and another locates what it wrote."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...model.captions import MASK
@@ -8,11 +8,19 @@ from ..interface import Cloze, Photo, Phrase, System
 from .detectors import Detector
 
 
+def _boxes(located: Any) -> Any:
+    return located["boxes"] if isinstance(located, Mapping) else located
+
+
 class ProduceAndLocalize(System):
     def __init__(self, namer: System, localizer: System) -> None:
         self.namer, self.localizer = namer, localizer
         self.name = f"{namer.name} + {localizer.name}"
         self.about = {**namer.about, "localizer": {"name": localizer.name, **localizer.about}}
+        self.training_photos = namer.training_photos | localizer.training_photos
+
+    def expect(self, words: Sequence[str]) -> None:
+        self.namer.expect(words)
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
         named = self.namer.answer(photo, cases)
@@ -20,8 +28,8 @@ class ProduceAndLocalize(System):
             raise ValueError(f'{self.namer.name}: must give "words" with each answer, for the localiser to read')
         phrases = [self._filled(case, answer["words"][0]["word"]) for case, answer in zip(cases, named, strict=True)]
         return [
-            {key: value for key, value in answer.items() if key != "box_scores"} | {"boxes": ranked[:1]}
-            for answer, ranked in zip(named, self.localizer.locate(photo, phrases), strict=True)
+            {key: value for key, value in answer.items() if key != "box_scores"} | {"boxes": _boxes(found)[:1]}
+            for answer, found in zip(named, self.localizer.locate(photo, phrases), strict=True)
         ]
 
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:

@@ -53,12 +53,17 @@ def load_control(name: str, source: str, precision: str = "auto", cache: Path | 
     return system
 
 
-def load_model(source: str, precision: str = "auto", cache: Path | None = None) -> System:
+def load_model(source: str, precision: str = "auto", cache: Path | None = None, vision_words: bool = True) -> System:
     """A folder or a Hub id. Its config says what kind of system it is."""
     config = read_config(source)
+    if not vision_words and not getattr(config, "word_list_size", 0):
+        raise ValueError(f"{source}: takes no words from its vision tower, so --no_vision_words would change nothing")
     system: System
     if config.model_type == "octobert":
-        system = OctoBert(Predictor(load_backend(source, precision, cache)))
+        backend = load_backend(source, precision, cache)
+        if not vision_words:
+            backend.model.config.vision_words = False
+        system = OctoBert(Predictor(backend))
     elif config.model_type == "visual_bert":
         if not Path(source, DETECTOR_FOLDER).is_dir():
             raise ValueError(f"{source}: a VisualBERT must come from `octobert baseline visualbert`, with its detector")
@@ -78,7 +83,10 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None) 
         system = MaskedLM(model, AutoTokenizer.from_pretrained(source), precision)
     else:
         raise ValueError(f"{source}: a {config.model_type} model neither fills masks nor detects phrases; see --system")
-    training = read_budget(source)
+    training = stage = read_budget(source)
+    while stage:
+        system.training_photos |= frozenset(stage.pop("photo_ids", ()))
+        stage = stage.get("after")
     system.about = {**system.about, "model": source} | ({"training": training} if training else {})
     if Path(source).is_dir():
         system.about = {**system.about, "digest": folder_digest(source)}
@@ -88,6 +96,8 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None) 
         system.name = _NAMES.get(source, Path(source).resolve().name)
     if words := getattr(config, "learned_words", None):
         system.name, system.about = f"{system.name} (taught)", {**system.about, "learned_words": words}
+    if not (vision_words and getattr(config, "vision_words", True)):
+        system.name, system.about = f"{system.name} (no vision words)", {**system.about, "vision_words": False}
     return system
 
 
