@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .builder import Flickr30kEntities
-    from .prepared import prepare
+    from .preparing import prepare
 
 __all__ = ["Flickr30kEntities", "prepare"]
 
@@ -14,4 +14,4 @@ def __getattr__(name: str) -> Any:
     """`datasets` takes seconds to import, and the readers do without it."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".prepared" if name == "prepare" else ".builder", __name__), name)
+    return getattr(import_module(".preparing" if name == "prepare" else ".builder", __name__), name)

@@ -1,63 +1,93 @@
-"""Gathers the captions of annotation files into photos, and the photos into splits."""
+"""Gathers the captions of any sources into photos, and the photos into splits."""
 
 import hashlib
 import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
-from .entries import Entry
+from .entries import TEMPLATE, Entry, Reading, whole_caption
 from .faults import Faults
-from .jsonl import read_jsonl
-from .mdetr import read_mdetr
 from .photo_files import PhotoFile, PhotoFinder
-from .records import AnnotatedCaption, AnnotatedPhoto
+from .records import WORDS_ALONE, AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase
+from .sources import READERS, Source, identify
 
-FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "mdetr"}
 TEST_SHARE = 0.2  # of the photos, where nothing states a split
 
 logger = logging.getLogger(__name__)
 
 
 def read_annotations(
-    files: Mapping[str | None, Path], images: Path | None = None, seed: int = 0, skip_faulty: bool = False
+    sources: Mapping[str | None, Source],
+    images: Path | None = None,
+    seed: int = 0,
+    skip_faulty: bool = False,
+    *,
+    template: str = TEMPLATE,
+    dataset_config: str | None = None,
+    scratch: Path = Path(),
 ) -> dict[str, list[AnnotatedPhoto]]:
-    """Train, validation and test. `files` has each file under its split, or under None if its rows decide."""
-    finder, faults = PhotoFinder(images), Faults()
+    """Train, validation and test. `sources` has each under its split, or under None if its rows decide.
+
+    The photos that a dataset holds as bytes are written below `scratch`.
+    """
+    if template.count("{}") != 1:
+        raise ValueError(f"the template needs one {{}} for the name of the class, as in {TEMPLATE!r}")
+    reading = Reading(PhotoFinder(images), Faults(), template, dataset_config, scratch)
+    entries, split_of = _gather(sources, reading)
+    reading.faults.report(skip_faulty)
+    if not entries:
+        names = (str(source) if isinstance(source, str | Path) else "the dataset" for source in sources.values())
+        raise ValueError(f"{' and '.join(names)}: no caption of a photo to prepare")
+
+    ordered = sorted(entries)
+    _note_copies(photo.path for photo in ordered)
+    if not split_of and len(ordered) > 1:
+        drawn = random.Random(f"{seed}/test").sample(ordered, max(1, round(TEST_SHARE * len(ordered))))
+        split_of = dict.fromkeys(drawn, "test")
+    boxed = any(phrase.boxes for found in entries.values() for entry in found for phrase in entry.phrases)
+    splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "validation": [], "test": []}
+    for photo, photo_id in zip(ordered, _ids(photo.path.stem for photo in ordered), strict=True):
+        captions = [
+            AnnotatedCaption(number, entry.text, entry.phrases if boxed else _for_words_alone(entry))
+            for number, entry in enumerate(entries[photo], 1)
+        ]
+        splits[split_of.get(photo, "train")].append(AnnotatedPhoto(photo_id, *photo.size, captions, str(photo.path)))
+    return splits
+
+
+def _gather(
+    sources: Mapping[str | None, Source], reading: Reading
+) -> tuple[dict[PhotoFile, list[Entry]], dict[PhotoFile, str]]:
+    """Each photo's captions, and its split if one is stated."""
     entries: dict[PhotoFile, list[Entry]] = defaultdict(list)
     stated: dict[PhotoFile, tuple[str, str]] = {}  # a split, and the place that gives it
-    for file_split, file in files.items():
-        if not (kind := FORMATS.get(file.suffix.lower())):
-            raise ValueError(f"{file}: annotations must be .jsonl (our format) or .json (MDETR's)")
-        default = file_split or ("train" if len(files) > 1 else None)
-        for entry in (read_jsonl if kind == "jsonl" else read_mdetr)(file, finder, faults):
-            with faults.at(entry.place):
-                if file_split and entry.split not in (None, file_split):
-                    raise ValueError(f"its split is {entry.split}, but the file was given as {file_split}")
+    for source_split, given in sources.items():
+        kind, source = identify(given)
+        if kind not in READERS:
+            raise ValueError(f"{source}: Flickr30K Entities has its own splits, so it cannot be one of another source")
+        default = source_split or ("train" if len(sources) > 1 else None)
+        for entry in READERS[kind](source, reading):
+            with reading.faults.at(entry.place):
+                if source_split and entry.split not in (None, source_split):
+                    raise ValueError(f"its split is {entry.split}, but the file was given as {source_split}")
                 if split := entry.split or default:
                     first, where = stated.setdefault(entry.photo, (split, entry.place))
                     if split != first:
                         raise ValueError(f"puts {entry.photo.path.name} in {split}, but {where} puts it in {first}")
                 entries[entry.photo].append(entry)
-    faults.report(skip_faulty)
-    if not entries:
-        raise ValueError(f"{' and '.join(map(str, files.values()))}: no caption of a photo to prepare")
+    for photo, fault in reading.photos.contested():
+        reading.faults.extend(f"{entry.place}: {fault}" for entry in entries.pop(photo, []))
+    return entries, {photo: split for photo, (split, _) in stated.items()}
 
-    ordered = sorted(entries)
-    _note_copies(photo.path for photo in ordered)
-    split_of = {photo: split for photo, (split, _) in stated.items()}
-    if not stated and len(ordered) > 1:
-        drawn = random.Random(f"{seed}/test").sample(ordered, max(1, round(TEST_SHARE * len(ordered))))
-        split_of = dict.fromkeys(drawn, "test")
-    splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "validation": [], "test": []}
-    for photo, photo_id in zip(ordered, _ids(photo.path.stem for photo in ordered), strict=True):
-        captions = [
-            AnnotatedCaption(number, entry.text, entry.phrases) for number, entry in enumerate(entries[photo], 1)
-        ]
-        splits[split_of.get(photo, "train")].append(AnnotatedPhoto(photo_id, *photo.size, captions, str(photo.path)))
-    return splits
+
+def _for_words_alone(entry: Entry) -> list[AnnotatedPhrase]:
+    """Where no caption has a box, `[]` cannot mean that a phrase names nothing visible."""
+    marked = [replace(phrase, types=phrase.types or [WORDS_ALONE]) for phrase in entry.phrases]
+    return marked or whole_caption(entry.text)[1]
 
 
 def _ids(stems: Iterable[str]) -> list[str]:

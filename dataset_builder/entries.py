@@ -3,17 +3,41 @@
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from .faults import brief
-from .photo_files import PhotoFile
-from .records import AnnotatedPhrase, Box
+from .faults import Faults, brief
+from .photo_files import PhotoFile, PhotoFinder
+from .records import CLASS_NAME, WORDS_ALONE, AnnotatedPhrase, Box
 
 MAX_WORDS = 254  # the model reads 256 tokens, two of them its own, and a word is at least one
 MAX_CHARACTERS = 25_600
 MAX_BOXES = 500  # of a caption
 
+TEMPLATE = "A photo of the {}."  # "a" or "an" would give the name's first sound away
+SPLITS = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["validation", "val", "valid"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese have no spaces, and Korean none before a particle.
+_UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u3005-\u31ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+)
+WORD_EDGE = re.compile(rf"(?<![^\W_{_UNSPACED}])|(?![^\W_{_UNSPACED}])")
+
 _OVERHANG = 1  # pixels; annotation tools round
+
+
+class Reading(NamedTuple):
+    """What every reader is given beside its source."""
+
+    photos: PhotoFinder
+    faults: Faults
+    template: str
+    dataset_config: str | None
+    scratch: Path
 
 
 class Entry(NamedTuple):
@@ -41,9 +65,9 @@ def as_list(value: Any, what: str) -> list[Any]:
 
 
 def numbers(values: Any, count: int, what: str) -> list[float]:
-    """They may be in quotes, as MDETR's sizes are."""
+    """They may be text, as MDETR's sizes are, with a decimal comma unless it could mark thousands."""
     try:
-        found = [float(str(value)) for value in as_list(values, what)]
+        found = [float(re.sub(r",(?!\d{3}$)", ".", str(value))) for value in as_list(values, what)]
     except ValueError:
         found = []
     if len(found) != count or not all(map(math.isfinite, found)):
@@ -63,12 +87,36 @@ def checked_caption(text: Any) -> str:
     return text
 
 
+def whole_caption(text: Any) -> tuple[str, list[AnnotatedPhrase]]:
+    """A caption that comes with no phrases is one phrase, to be tested for words alone."""
+    return checked_caption(text), [AnnotatedPhrase(0, len(text), [WORDS_ALONE], [])]
+
+
+def class_caption(name: Any, template: str) -> tuple[str, list[AnnotatedPhrase]]:
+    if not isinstance(name, str) or not re.search(r"[^\W\d_]", name):
+        raise ValueError(f"the class must be named in words, got {brief(name)}")
+    words, start = " ".join(re.findall(r"[^\s_-]+", name.lower())), template.index("{}")
+    phrase = AnnotatedPhrase(start, start + len(words), [WORDS_ALONE, CLASS_NAME], [])
+    return checked_caption(template.replace("{}", words)), [phrase]
+
+
+def checked_split(given: Any) -> str | None:
+    if (name := str(given).strip().lower()) and name not in SPLITS:
+        raise ValueError(f"the split must be train, validation or test, got {brief(given)}")
+    return SPLITS.get(name)
+
+
 def checked_span(span: Any, text: str) -> tuple[int, int]:
     start, end = numbers(span, 2, "a span")
     if not (start.is_integer() and end.is_integer() and 0 <= start < end <= len(text)):
         raise ValueError(f"the span {brief(span)} is not inside the caption, which has {len(text)} characters")
     if not text[int(start) : int(end)].strip():
         raise ValueError(f"the span {brief(span)} holds no word; spans count characters, not tokens")
+    if not (WORD_EDGE.match(text, int(start)) and WORD_EDGE.match(text, int(end))):
+        raise ValueError(
+            f"the span {brief(span)} cuts a word: it holds {brief(text[int(start) : int(end)])}. "
+            "Spans count characters from 0, and the end is left out"
+        )
     return int(start), int(end)
 
 
@@ -96,6 +144,7 @@ def box_frame(record: Mapping[str, Any], photo: PhotoFile) -> tuple[float, float
 def fitted_box(box_xyxy: Box, frame: tuple[float, float], photo: PhotoFile, name: str) -> Box:
     """From pixels of `frame` to those of the photo. `name` is the box as the user wrote it."""
     limits, sizes = frame * 2, photo.size * 2
+    check_pixels(box_xyxy, name)
     if not all(-_OVERHANG <= edge <= limit + _OVERHANG for edge, limit in zip(box_xyxy, limits, strict=True)):
         raise ValueError(f"{name} reaches outside the photo of {frame[0]:g} x {frame[1]:g}")
     x0, y0, x1, y1 = box = [
@@ -104,9 +153,14 @@ def fitted_box(box_xyxy: Box, frame: tuple[float, float], photo: PhotoFile, name
     ]
     if not (x0 < x1 and y0 < y1):
         raise ValueError(f"{name} has no width or no height")
-    if max(box_xyxy) <= 1:
-        raise ValueError(f"{name} looks like fractions of the photo; give pixels")
     return box
+
+
+def check_pixels(box_xyxy: Box, name: str) -> None:
+    """A fraction for the corner and one for the width add up to 2 at most."""
+    reach = max(map(abs, box_xyxy))
+    if 0 < reach <= 1 or (reach < 2 and any(edge % 1 for edge in box_xyxy)):
+        raise ValueError(f"{name} has numbers that look like fractions of the photo; give pixels")
 
 
 def distinct(boxes: list[Box]) -> list[Box]:

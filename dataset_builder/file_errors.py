@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 NOT_UTF8 = "not UTF-8 text; save the file as UTF-8"
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_ROOM = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "Not enough disk space")  # `datasets`' words
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def _lack_of_room(error: BaseException | None) -> str | None:
     if isinstance(error, OSError) and ": cannot be written (" in str(error):  # an inner block has named its file
         return None
     while error:
-        for reason in map(os.strerror, _NO_ROOM):
+        for reason in _NO_ROOM:
             if reason in str(error):
                 return reason
         error = error.__cause__ or error.__context__

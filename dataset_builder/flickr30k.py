@@ -13,9 +13,11 @@ from xml.etree import ElementTree
 
 from .entries import check_box_count, checked_caption
 from .faults import Faults, brief
+from .file_errors import reading
 from .photo_files import check_photo, files_below, note_absent
 from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Box
-from .text_files import list_rows, naming, read_small
+from .subset import SUBSET, subset_ids
+from .text_files import list_rows, read_small
 
 SPLIT_LISTS = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
@@ -27,11 +29,14 @@ _PHRASE = re.compile(r"\[/EN#(\d+)((?:/[^\s/\[\]]+)+) +([^\s\[\]](?:[^\[\]]*[^\s
 Folder = Path | zipfile.Path
 
 
-def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = False) -> dict[str, list[AnnotatedPhoto]]:
+def read_splits(
+    source: Path, images: Path | None = None, skip_faulty: bool = False, subset: str | None = None
+) -> dict[str, list[AnnotatedPhoto]]:
     """The official splits, cut down to the photos at hand, with boxes in those photos' pixels.
 
     `source` is annotations.zip or the folder that holds it (or its unpacked folders) and the split lists.
-    Photos may lie anywhere below `images`, which defaults to that folder.
+    Photos may lie anywhere below `images`, which defaults to that folder. With `subset`, the photos are just those
+    of the 8k subset, and all must be there.
     """
     if not source.exists():
         raise FileNotFoundError(f"{source}: no such file or folder")
@@ -40,6 +45,14 @@ def read_splits(source: Path, images: Path | None = None, skip_faulty: bool = Fa
     listed, unrelated = _read_lists(folder)
     files = {file.stem: file for file in files_below(images) if file.suffix.lower() in PHOTO_SUFFIXES}
     wanted = {photo_id for ids in listed.values() for photo_id in ids}
+    if subset:
+        if subset != SUBSET:
+            raise ValueError(f"there is no subset {brief(subset)}; there is {SUBSET!r}")
+        with reading(folder):
+            wanted = subset_ids(listed)
+        if absent := wanted.difference(files):
+            raise FileNotFoundError(f"{images}: lacks {len(absent)} photos of the 8k subset, such as {min(absent)}.jpg")
+        files, skip_faulty = {name: files[name] for name in wanted}, False
     if wanted.isdisjoint(files):
         example = min(wanted, default="<id>")
         raise FileNotFoundError(f"{images}: holds none of the photos in the split lists, such as {example}.jpg")
@@ -106,7 +119,7 @@ def read_photo(annotations: Folder, photo_id: str) -> AnnotatedPhoto:
 
 @contextmanager
 def _naming(file: Folder) -> Iterator[None]:
-    with naming(file):
+    with reading(file):
         try:
             yield
         except (ElementTree.ParseError, zipfile.BadZipFile, zlib.error, EOFError) as error:
@@ -187,7 +200,7 @@ def _read_lists(folder: Path) -> tuple[dict[str, list[str]], dict[str, set[int]]
     """The photos of each split, and the captions that do not describe their photo."""
     if not any((folder / name).exists() for name in SPLIT_LISTS.values()):
         raise FileNotFoundError(
-            f"{folder}: has no train.txt, as Flickr30K Entities does; for your own data, give the .jsonl or .json file"
+            f"{folder}: has no train.txt, as Flickr30K Entities does; for your own data, give its .csv or .jsonl file"
         )
     faults, list_of, unrelated = Faults(), dict[str, str](), defaultdict(set)
     for name in SPLIT_LISTS.values():

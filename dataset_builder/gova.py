@@ -7,8 +7,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .gova_words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, WORD, fold, in_any_number, mentions
-from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Case
+from .gova_words import (
+    FUNCTION_WORDS,
+    PAPER_UNSEEN_WORDS,
+    SEEN_WORDS,
+    SUBSET_UNSEEN_WORDS,
+    WORD,
+    fold,
+    in_any_number,
+    mentions,
+)
+from .records import CLASS_NAME, WORDS_ALONE, AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Case
 
 SEEN_CASES = 80  # a word; this and the next two are the paper's quotas
 UNSEEN_CASES = 50
@@ -35,14 +44,23 @@ def default_held_out(train: list[AnnotatedPhoto]) -> list[str]:
 
 
 def commonest_words(grounded: dict[str, list[AnnotatedPhoto]], held_out: Sequence[str]) -> list[str]:
-    """Seen words for other data: as many as the paper has, of the words that most often end a boxed phrase."""
-    forms, counts = in_any_number(held_out), Counter[str]()
+    """Seen words for other data: as many as the paper has, of the words that most often end a boxed phrase.
+
+    Where nothing is boxed, they are the commonest content words. The words of classes are all taken.
+    """
+    forms, boxed, alone, classes = in_any_number(held_out), Counter[str](), Counter[str](), set[str]()
     for photo in grounded["train"] or grounded["validation"] + grounded["test"]:
         for caption in (caption for caption in photo.captions if not mentions(caption.text, forms)):
             for phrase in caption.phrases:
                 if phrase.boxes and (words := WORD.findall(caption.text, phrase.start, phrase.end)):
-                    counts[words[-1].lower()] += 1
-    return sorted(sorted(counts.keys() - _NO_NAMES, key=lambda word: (-counts[word], word))[: len(SEEN_WORDS)])
+                    boxed[words[-1].lower()] += 1
+                elif WORDS_ALONE in phrase.types:
+                    words = [match[0].lower() for match in _words(caption, phrase, typed=True)]
+                    content = (word for word in words if len(word) > 1 and word not in FUNCTION_WORDS)
+                    (classes if CLASS_NAME in phrase.types else alone).update(content)
+    counts = boxed or alone
+    ranked = sorted(counts.keys() - _NO_NAMES, key=lambda word: (-counts[word], word))
+    return sorted(classes.union(ranked[: len(SEEN_WORDS)]))
 
 
 def paper_seen_words(held_out: Sequence[str]) -> list[str]:
@@ -96,7 +114,7 @@ def _words(caption: AnnotatedCaption, phrase: AnnotatedPhrase, typed: bool) -> I
 def _occurrences(
     photos: list[AnnotatedPhoto], words: Collection[str], typed: bool = False
 ) -> dict[str, list[Occurrence]]:
-    """For each word, its first place in each caption inside a phrase that has boxes.
+    """For each word, its first place in each caption inside a phrase that has boxes, or is tested for words alone.
 
     As in the authors' pool, "Man" is no case of "man". Nor is a part of a compound such as "blond-haired".
     """
@@ -104,9 +122,9 @@ def _occurrences(
     for photo in photos:
         for caption in photo.captions:
             cases: dict[str, Case] = {}
-            for phrase in caption.phrases:
+            for phrase in sorted(caption.phrases, key=lambda phrase: not phrase.boxes):
                 for match in _words(caption, phrase, typed):
-                    if phrase.boxes and match[0] in found:
+                    if (phrase.boxes or WORDS_ALONE in phrase.types) and match[0] in found:
                         cases.setdefault(match[0], Case(match[0], match.start(), match.end(), phrase.boxes))
             for word, case in cases.items():
                 found[word].append(Occurrence(photo.photo_id, caption.number, case))

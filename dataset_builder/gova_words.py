@@ -21,6 +21,17 @@ PAPER_UNSEEN_WORDS = tuple(
 # Ours: each is one RoBERTa token and is boxed in 50 to 85 photos of the 8k subset.
 SUBSET_UNSEEN_WORDS = tuple("bed bird bridge camera chair flowers fountain leash scarf stairs vest window".split())
 
+FUNCTION_WORDS = frozenset(
+    """an the this that these those some any no other others another each every either neither both all such same own
+    many much more most few fewer less least several various multiple numerous lot lots half
+    one two three four five six seven eight nine ten eleven twelve twenty dozen dozens hundred hundreds
+    my your his her its our their me you he him she it we us they them himself herself itself themselves
+    someone somebody something anyone anything everyone everything nothing who whom whose which what where there
+    of in on at with without to for from by as into onto over under up down off out about around through near
+    above below behind between across along and or but while if than not very too so
+    is are was were be been being has have had do does""".split()
+)
+
 WORD = re.compile(r"[^\W\d_]+")
 
 

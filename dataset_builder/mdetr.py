@@ -1,16 +1,19 @@
 """Reads the annotation JSON of MDETR (Kamath et al., 2021), in which an "image" is one caption of a photo."""
 
 import json
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .entries import (
     Entry,
+    Reading,
     as_list,
     box_frame,
     check_box_count,
+    check_pixels,
     checked_caption,
     checked_span,
     distinct,
@@ -19,38 +22,46 @@ from .entries import (
     numbers,
 )
 from .faults import Faults, brief
-from .photo_files import PhotoFile, PhotoFinder, note_absent
-from .records import AnnotatedPhrase
-from .text_files import naming
+from .file_errors import reading as reading_file
+from .photo_files import PhotoFile, note_absent
+from .records import AnnotatedPhrase, Box
 
 MAX_JSON_BYTES = 2_000_000_000
 
 _Placed = tuple[str, Any]  # a record, after its place in the file
 
+logger = logging.getLogger(__name__)
 
-def read_mdetr(file: Path, photos: PhotoFinder, faults: Faults) -> Iterator[Entry]:
+
+def read_mdetr(file: Path, reading: Reading) -> Iterator[Entry]:
     """These files describe public data sets, of which a user may have a part. So absent photos are no fault."""
-    images, annotations = _load(file)
+    photos, faults, (images, annotations) = reading.photos, reading.faults, _load(file)
     boxes: dict[str, list[_Placed]] = defaultdict(list)
     for place, annotation in annotations:
         with faults.at(place):
             boxes[str(fields(annotation, "image_id")["image_id"])].append((place, annotation))
 
-    ids, absent, present = set(), set(), False
+    ids = Counter[str]()
+    for place, image in images:
+        with faults.at(place):
+            ids[str(fields(image, "id")["id"])] += 1
+
+    absent, present, mended = set(), False, Counter[str]()
     for place, image in images:
         entry = None
         with faults.at(place):
-            if (image_id := str(fields(image, "id")["id"])) in ids:
-                raise ValueError("an earlier image has this id too")
-            ids.add(image_id)
+            if not isinstance(image, dict) or "id" not in (image := fields(image)):
+                continue
+            if ids[image_id := str(image["id"])] > 1:
+                raise ValueError("another image has this id too, so their boxes cannot be told apart")
             image = fields(image, "file_name", "caption")
             try:
-                photo = photos.open(image["file_name"], file)
+                photo = photos.open(image["file_name"], file.parent)
             except FileNotFoundError:
                 absent.add(image["file_name"])
                 continue
             present = True
-            entry = _read_caption(image, place, photo, boxes[image_id], faults)
+            entry = _read_caption(image, place, photo, boxes[image_id], faults, mended)
         if entry:
             yield entry
     for image_id, strays in boxes.items():
@@ -59,12 +70,17 @@ def read_mdetr(file: Path, photos: PhotoFinder, faults: Faults) -> Iterator[Entr
 
     folder = photos.images or file.parent
     if absent and not present:
-        raise FileNotFoundError(f"{folder}: holds none of the photos of {file}, such as {min(absent)}; give --images")
+        raise FileNotFoundError(
+            f"{folder}: holds none of the photos of {file}, such as {brief(min(absent))}; give --images"
+        )
     note_absent(absent, folder)
+    if mended:
+        message = "%s: clipped %d boxes that overhang their photo, and dropped %d with no area in it, as MDETR does"
+        logger.warning(message, file, mended["clipped"], mended["dropped"])
 
 
 def _load(file: Path) -> tuple[list[_Placed], list[_Placed]]:
-    with naming(file):
+    with reading_file(file):
         if file.stat().st_size > MAX_JSON_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
         try:
@@ -78,7 +94,7 @@ def _load(file: Path) -> tuple[list[_Placed], list[_Placed]]:
             for key in ("images", "annotations")
         )
         if images and not any(isinstance(image, dict) and "caption" in image for _, image in images):
-            raise ValueError('no image has a "caption"; plain COCO boxes are not linked to words')
+            raise ValueError('no image has a "caption"; for COCO itself, give the folder that holds annotations/')
     return images, annotations
 
 
@@ -88,26 +104,42 @@ def _place(file: Path, key: str, index: int, record: Any) -> str:
 
 
 def _read_caption(
-    image: dict[str, Any], place: str, photo: PhotoFile, annotations: list[_Placed], faults: Faults
+    image: dict[str, Any],
+    place: str,
+    photo: PhotoFile,
+    annotations: list[_Placed],
+    faults: Faults,
+    mended: Counter[str],
 ) -> Entry | None:
     text, frame, earlier = checked_caption(image["caption"]), box_frame(image, photo), len(faults)
     check_box_count(len(annotations))
-    phrases = defaultdict(list)
+    phrases: dict[tuple[int, int], list[Box]] = defaultdict(list)
     for here, given in annotations:
         with faults.at(here):
             annotation = fields(given, "bbox", "tokens_positive")
             if annotation.get("iscrowd") in (1, "1"):  # MDETR leaves these out too
                 continue
-            x, y, width, height = numbers(annotation["bbox"], 4, '"bbox"')
-            name = f"the bbox {brief(annotation['bbox'])}, as x, y, width, height,"
-            box = fitted_box([x, y, x + width, y + height], frame, photo, name)
+            box = _box(annotation["bbox"], frame, photo, mended)
             if not (spans := as_list(annotation["tokens_positive"], '"tokens_positive"')):
                 raise ValueError('"tokens_positive" is empty, so no words name the box')
             for span in spans:
-                phrases[checked_span(span, text)].append(box)
+                phrases[checked_span(span, text)] += filter(None, [box])
     check_box_count(sum(map(len, phrases.values())))
     if len(faults) > earlier:
         return None
     return Entry(
         place, photo, text, [AnnotatedPhrase(*span, [], distinct(boxes)) for span, boxes in sorted(phrases.items())]
     )
+
+
+def _box(bbox: Any, frame: tuple[float, float], photo: PhotoFile, mended: Counter[str]) -> Box | None:
+    x, y, width, height = numbers(bbox, 4, '"bbox"')
+    name, corners = f"the bbox {brief(bbox)}, as x, y, width, height,", [x, y, x + width, y + height]
+    x0, y0, x1, y1 = clipped = [min(max(0.0, edge), limit) for edge, limit in zip(corners, frame * 2, strict=True)]
+    if not (x0 < x1 and y0 < y1):
+        mended["dropped"] += 1
+        return None
+    check_pixels(corners, name)
+    if clipped != corners:
+        mended["clipped"] += 1
+    return fitted_box(clipped, frame, photo, name)

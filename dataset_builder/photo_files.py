@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +13,19 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .faults import brief
 
+try:
+    from pillow_heif import register_heif_opener
+except ImportError:
+    _HEIC_ADVICE = "; for a phone's HEIC, run `pip install pillow-heif` (OctoBERT's extra `heic`)"
+else:
+    register_heif_opener()
+    _HEIC_ADVICE = ""
+
 MAX_PIXELS = 120_000_000  # this and the next are the model's limits too
 MAX_SIDE = 65_535
 MAX_PHOTO_BYTES = 500_000_000
 
+_SUFFIXES = frozenset(".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
 _TOO_LARGE = f"the limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side; make it smaller"
 
 logger = logging.getLogger(__name__)
@@ -44,8 +53,10 @@ def check_photo(file: Path) -> PhotoFile:
     except Image.DecompressionBombError as error:
         raise ValueError(f"{file}: is too large; {_TOO_LARGE}") from error
     except UnidentifiedImageError as error:
-        raise ValueError(f"{file}: not a photo in a format that Pillow reads, such as JPEG or PNG") from error
-    except (OSError, SyntaxError, ValueError) as error:
+        raise ValueError(
+            f"{file}: not a photo in a format that Pillow reads, such as JPEG or PNG{_HEIC_ADVICE}"
+        ) from error
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise ValueError(f"{file}: not a readable photo ({error})") from error
 
 
@@ -55,8 +66,16 @@ def files_below(folder: Path) -> list[Path]:
     return sorted(file for place in places for file in place.rglob("*"))
 
 
+def photos_below(folder: Path) -> list[Path]:
+    """By their names, and without hidden files, such as the ._a.jpg that macOS leaves."""
+    files = (file for file in files_below(folder) if file.suffix.lower() in _SUFFIXES)
+    return [file for file in dict.fromkeys(files) if not any(p.startswith(".") for p in file.relative_to(folder).parts)]
+
+
 def as_typed(name: str, *folders: Path) -> Path | None:
     """The file that a row means, in the first folder that has it. The name may have been typed on Windows."""
+    if "\0" in name:
+        return None
     spellings = [os.path.expanduser(spelling) for spelling in (name, name.strip().replace("\\", "/"))]
     return next((file for folder in folders for s in spellings if os.path.isfile(file := folder / s)), None)
 
@@ -67,26 +86,42 @@ def note_absent(names: Collection[str], folder: Path) -> None:
 
 
 class PhotoFinder:
-    """Looks beside the annotations and in the current folder, or else in `images` and its subfolders."""
+    """Looks beside the annotations and in the current folder, or else in `images` and its subfolders.
+
+    A path from another machine is found by its end: that of tool/4/a.jpg is 4/a.jpg, or a.jpg.
+    """
 
     def __init__(self, images: Path | None) -> None:
         if images and not images.is_dir():
             raise FileNotFoundError(f"{images}: no such folder")
         self.images = images
         self._checked: dict[Path, PhotoFile] = {}
+        self._names: dict[PhotoFile, dict[str, bool]] = defaultdict(dict)  # and whether only the end was found
 
-    def open(self, name: object, annotations: Path) -> PhotoFile:
+    def open(self, name: object, beside: Path) -> PhotoFile:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"the photo must be given as a path, got {brief(name)}")
-        folders = [self.images] if self.images else [annotations.parent, Path()]
+        folders = [self.images] if self.images else [beside, Path()]
         found = [file] if (file := as_typed(name, *folders)) else sorted(self._by_name.get(name.casefold(), ()))
+        parts = name.strip().replace("\\", "/").split("/")
+        if by_its_end := not found:
+            ends = (as_typed("/".join(parts[-count:]), folders[0]) for count in range(min(len(parts), 9), 0, -1))
+            found = list(filter(None, ends))[:1]
         if not found:
             raise FileNotFoundError(f"no photo {brief(name)} in {folders[0].absolute()}")
         if len({file.resolve() for file in found}) > 1:
             raise ValueError(f"{brief(name)} could be {found[0]} or {found[1]}; give its folder too")
         if (key := found[0].resolve()) not in self._checked:
             self._checked[key] = check_photo(found[0].absolute())
+        self._names[self._checked[key]][os.path.normpath("/".join(parts))] = by_its_end
         return self._checked[key]
+
+    def contested(self) -> Iterator[tuple[PhotoFile, str]]:
+        """The photos that two paths end in, of which at most one can mean it."""
+        for photo, names in self._names.items():
+            if len(names) > 1 and any(names.values()):
+                first, second, *_ = sorted(names, key=names.__getitem__, reverse=True)
+                yield photo, f"both {brief(first)} and {brief(second)} could mean {photo.path}; mend their folders"
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

@@ -2,108 +2,22 @@
 
 import hashlib
 import json
-import logging
 import os
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import datasets
 import pyarrow.parquet
-from datasets.table import embed_table_storage
-from huggingface_hub import DatasetCardData
+import yaml
+from huggingface_hub import DatasetCard
 
-from .annotations import FORMATS, read_annotations
-from .builder import GroundedPhotos
-from .flickr30k import read_splits
-from .folders import new_folder
-from .gova import commonest_words, default_held_out, gova_splits, paper_seen_words
-from .gova_words import WORD
-from .records import AnnotatedPhoto
-from .word_lists import Words, read_words
+from .faults import brief
+from .file_errors import reading, writing
 
 FORMAT_VERSION = 1
 MANIFEST = "octobert_data.json"
 
-_GROUP_ROWS = 100  # of a Parquet row group, which is read whole; fewer where photos are large
-_GROUP_BYTES = 200_000_000
-
-_CARD = """
-# {title}, prepared for OctoBERT
-
-One row a photo. `gova` has the splits for grounded word learning and `grounded` the source's own.
-`{manifest}` has the seen and held-out words, the seed and the counts.
-
-{terms}
-"""
-_FLICKR = {
-    "title": "Flickr30K Entities",
-    "terms": "The photos belong to their Flickr owners and are for non-commercial research and teaching only.\n"
-    "Credit: Plummer et al. 2017 (Flickr30K Entities) and Young et al. 2014 (Flickr30K).",
-}
-_OTHER = {"title": "Grounded captions", "terms": "The photos and captions keep the terms of their source."}
-
-logger = logging.getLogger(__name__)
-
-
-def prepare(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    images: str | os.PathLike[str] | None = None,
-    validation: str | os.PathLike[str] | None = None,
-    test: str | os.PathLike[str] | None = None,
-    seen: Words | None = None,
-    held_out: Words | None = None,
-    seed: int = 0,
-    skip_faulty: bool = False,
-) -> dict[str, Any]:
-    """Write a prepared folder, whole or not at all, and return its manifest.
-
-    Args:
-        source: a .jsonl file of ours, a .json file of MDETR's, or Flickr30K Entities (see `Flickr30kEntities`).
-        images: the folder of photos, if they are not beside the annotations.
-        validation, test: further annotation files, for those splits.
-        seen, held_out: the words to test, and those to keep out of pre-training too; or files of them.
-        seed: decides the cases, and each split that the source does not state.
-        skip_faulty: log faulty records and go on without them. Otherwise one ValueError lists them all.
-    """
-    source, photos = Path(source), Path(images) if images else None
-    kind = (
-        "flickr30k" if source.is_dir() or source.suffix.lower() in ("", ".zip") else FORMATS.get(source.suffix.lower())
-    )
-    flickr = kind == "flickr30k"
-    if flickr and (validation or test):
-        raise ValueError(f"{source}: Flickr30K Entities has its own splits; --validation and --test go with a file")
-    seen, held_out = (None if words is None else read_words(words) for words in (seen, held_out))
-    with new_folder(output) as folder:
-        if flickr:
-            grounded = read_splits(source, photos, skip_faulty)
-            held_out = default_held_out(grounded["train"]) if held_out is None else held_out
-            seen = paper_seen_words(held_out) if seen is None else seen
-        else:
-            files = {None: source, "validation": validation, "test": test}
-            grounded = read_annotations({s: Path(f) for s, f in files.items() if f}, photos, seed, skip_faulty)
-            held_out = held_out or []
-            seen = commonest_words(grounded, held_out) if seen is None else seen
-        splits = {"gova": gova_splits(grounded, held_out, seed, seen, typed=not flickr), "grounded": grounded}
-        configs = _write_configs(splits, folder)
-        manifest: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "fingerprint": hashlib.sha256(json.dumps(configs).encode()).hexdigest()[:16],
-            "source": kind,
-            "seed": seed,
-            "seen": seen,
-            "held_out": held_out,
-            "counts": {name: {split: _count(rows) for split, rows in splits[name].items()} for name in splits},
-        }
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
-        header = DatasetCardData(license="other", configs=configs).to_yaml()
-        card = _CARD.format(manifest=MANIFEST, **(_FLICKR if flickr else _OTHER))
-        (folder / "README.md").write_text(f"---\n{header}\n---\n{card}", encoding="utf-8")
-    _note_untrained(splits["gova"]["pretrain"], manifest["counts"]["gova"]["seen_test"]["cases_by_word"])
-    return manifest
+_AGAIN = "copy it again, or prepare the data again"
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -114,9 +28,13 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads(file.read_bytes())
         version = manifest["format_version"]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{file}: damaged; prepare the data again") from error
+        raise ValueError(f"{file}: damaged; {_AGAIN}") from error
     if version != FORMAT_VERSION:
-        raise ValueError(f"{file}: has format {version}, and this release reads {FORMAT_VERSION}; upgrade octobert")
+        raise ValueError(
+            f"{file}: has format {brief(version)}, and this release reads {FORMAT_VERSION}; upgrade octobert"
+        )
+    if lost := [key for key in ("fingerprint", "seed", "seen", "held_out", "counts") if key not in manifest]:
+        raise ValueError(f"{file}: has no {lost[0]!r}; {_AGAIN}")
     return manifest
 
 
@@ -125,62 +43,56 @@ def data_identity(manifest: dict[str, Any]) -> dict[str, Any]:
     return {key: manifest[key] for key in ("fingerprint", "seed", "held_out")}
 
 
+def read_card(folder: Path) -> tuple[DatasetCard, dict[tuple[str, str], dict[str, str]]]:
+    """The card, and the entry in its header of each config and split."""
+    with reading(file := folder / "README.md"):
+        text = file.read_text(encoding="utf-8-sig")
+        try:
+            card = DatasetCard(text)
+            configs = card.data["configs"]
+            splits = {(c["config_name"], split["split"]): split for c in configs for split in c["data_files"]}
+            paths = [Path(split["path"]) for split in splits.values()]
+        except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise ValueError(f"its header no longer lists the data files; {_AGAIN}") from error
+        if outside := [path for path in paths if path.anchor or ".." in path.parts]:
+            raise ValueError(f"lists {outside[0]}, which is outside the folder")
+    return card, splits
+
+
+def open_parquet(file: Path) -> pyarrow.parquet.ParquetFile:
+    """A file that is cut has lost its footer, which is all that this reads."""
+    try:
+        return pyarrow.parquet.ParquetFile(file)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ValueError(f"{file}: {'damaged' if file.exists() else 'no such file'}; {_AGAIN}") from error
+
+
 def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova") -> datasets.Dataset | None:
     """A split with its photos as undecoded bytes, or None if the split is empty."""
     if not read_manifest(folder)["counts"][config][split]["photos"]:
         return None
+    files = {
+        name: Path(folder, entry["path"]) for (c, name), entry in read_card(Path(folder))[1].items() if c == config
+    }
+    if split not in files:
+        raise ValueError(f"{Path(folder, 'README.md')}: its header no longer lists {config}/{split}; {_AGAIN}")
+    for file in files.values():  # `datasets` reads all the config's files
+        open_parquet(file).close()
+    cache = datasets.config.HF_DATASETS_CACHE
     try:
-        rows = datasets.load_dataset(str(Path(folder).resolve()), config, split=split)
+        with writing(cache, cache):
+            rows = datasets.load_dataset(str(Path(folder).resolve()), config, split=split)
     except (datasets.exceptions.DatasetGenerationError, pyarrow.ArrowInvalid) as error:
-        raise ValueError(f"{folder}: cannot read its Parquet files ({error.__cause__ or error})") from error
+        damaged = next(filter(_is_altered, files.values()), Path(folder, config))
+        raise ValueError(f"{damaged}: damaged; {_AGAIN}") from error
     return rows.cast_column("image", datasets.Image(decode=False))
 
 
-def _note_untrained(pretrain: list[AnnotatedPhoto], tested: Iterable[str]) -> None:
-    trained = {word for photo in pretrain for caption in photo.captions for word in WORD.findall(caption.text.lower())}
-    if not pretrain:
-        logger.warning("No caption is left for pre-training, so this data can only be evaluated on")
-    elif untrained := [word for word in tested if word not in trained]:
-        logger.warning("Tested as seen, but in no pre-training caption: %s", " ".join(untrained))
-
-
-def _write_configs(splits: dict[str, dict[str, list[AnnotatedPhoto]]], folder: Path) -> list[dict[str, Any]]:
-    """Returns the card's description of the files."""
-    largest = max(os.path.getsize(str(photo.image)) for photos in splits["grounded"].values() for photo in photos)
-    group_rows = max(1, min(_GROUP_ROWS, _GROUP_BYTES // largest))
-    configs: list[dict[str, Any]] = []
-    for name, photos in splits.items():
-        if any(photos.values()):
-            builder = GroundedPhotos(photos, name, cache_dir=str(folder.parent / "cache"))
-            builder.download_and_prepare()
-            files = [
-                {"split": split, "path": _write_split(rows, folder, f"{name}/{split}", group_rows)}
-                for split, rows in builder.as_dataset().items()
-            ]
-            configs.append({"config_name": name, "default": not configs, "data_files": files})
-    return configs
-
-
-def _write_split(rows: datasets.Dataset, folder: Path, stem: str, group_rows: int) -> str:
-    """Write the rows with their pixels. The name carries a digest, since `datasets` caches by name alone."""
-    file = folder / f"{stem}.parquet"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with pyarrow.parquet.ParquetWriter(file, rows.features.arrow_schema) as writer:
-        for batch in rows.with_format("arrow").iter(batch_size=group_rows):
-            writer.write_table(embed_table_storage(batch))
+def digest(file: Path) -> str:
+    """The end of a Parquet file's name."""
     with file.open("rb") as stream:
-        name = f"{stem}-{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}.parquet"
-    file.rename(folder / name)
-    return name
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
-def _count(photos: list[AnnotatedPhoto]) -> dict[str, Any]:
-    captions = [caption for photo in photos for caption in photo.captions]
-    words = Counter(case.word for caption in captions for case in caption.cases)
-    return {
-        "photos": len(photos),
-        "captions": len(captions),
-        "boxed_phrases": sum(bool(phrase.boxes) for caption in captions for phrase in caption.phrases),
-        "cases": words.total(),
-        "cases_by_word": dict(sorted(words.items())),
-    }
+def _is_altered(file: Path) -> bool:
+    return not file.stem.endswith(digest(file))

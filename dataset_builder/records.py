@@ -4,6 +4,10 @@ from dataclasses import dataclass, field
 
 Box = list[float]  # x0, y0, x1, y1 in pixels of the upright photo
 
+# Two types of a phrase, beside those of its source.
+WORDS_ALONE = "words_alone"  # nobody has boxed it, so its cases have no boxes
+CLASS_NAME = "class_name"  # of a photo that has a class and no caption
+
 
 @dataclass(frozen=True, slots=True)
 class AnnotatedPhrase:
@@ -17,7 +21,7 @@ class AnnotatedPhrase:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """A cloze case: mask `text[start:end]`, then name `word` and find `boxes`."""
+    """A cloze case: mask `text[start:end]`, then name `word` and find `boxes`, if it has any."""
 
     word: str
     start: int

@@ -58,9 +58,10 @@ def read_rows(
     """
     file = Path(file)
     lines = read_lines(file)
+    filled = (line for line in lines if line[1].strip())  # a sheet's cell may hold an empty line
     above: list[Line] = []
     if file.suffix.lower() not in JSON_SUFFIXES:
-        for number, line in islice(lines, MAX_TITLE_LINES + 1):
+        for number, line in islice(filled, MAX_TITLE_LINES + 1):
             above.append((number, line))
             if line.lstrip().startswith("{"):
                 break
@@ -73,7 +74,7 @@ def read_rows(
                 wanted = " and ".join(f"{name} (or {', '.join(columns[name][:3])})" for name in required)
                 first = brief(above[0][1].strip())
                 raise ValueError(f"{file}: has no header that names the columns {wanted}; it starts with {first}")
-    for number, line in chain(above, lines):
+    for number, line in chain(above, filled):
         try:
             cells = json_row(line)
             row = _row(file, number, cells, name_columns(cells, columns))

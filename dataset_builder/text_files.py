@@ -48,8 +48,7 @@ def read_lines(file: Path) -> Iterator[Line]:
                 rest = stream.readline(MAX_TEXT_BYTES + 1)
             else:
                 raise ValueError(f"line {number} has no end")
-            if line.strip():
-                yield number, line
+            yield number, line
 
 
 def numbered_lines(file: Path) -> Iterator[Line]:
@@ -57,7 +56,8 @@ def numbered_lines(file: Path) -> Iterator[Line]:
     for number, line in read_lines(file):
         if len(line) > MAX_TEXT_BYTES:
             raise ValueError(f"{file}: line {number} is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
-        yield number, line
+        if line.strip():
+            yield number, line
 
 
 def checked_line(line: str) -> str:

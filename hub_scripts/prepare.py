@@ -1,4 +1,4 @@
-"""Turn your annotations, MDETR's or Flickr30K Entities into a folder of splits to train and evaluate on."""
+"""Turn your captions, a COCO folder, folders by class, a dataset or Flickr30K Entities into a folder of splits."""
 
 import argparse
 import sys
@@ -11,14 +11,14 @@ from dataset_builder.faults import FaultyRecords
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
-        type=Path,
         metavar="SOURCE",
-        help="a .jsonl file of captions with boxes, a .json file of MDETR's, or the folder of Flickr30K Entities",
+        help="a .csv, .tsv or .jsonl file of captions, with or without boxes; a .json file of MDETR's; a COCO folder; "
+        "a folder with one for each class; a dataset's Hub id or folder; or the folder of Flickr30K Entities",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="DATA", help="a new folder")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the photos are, if not with SOURCE")
-    parser.add_argument("--validation", type=Path, metavar="FILE", help="annotations of the validation photos")
-    parser.add_argument("--test", type=Path, metavar="FILE", help="annotations of the test photos")
+    parser.add_argument("--validation", metavar="SOURCE", help="the validation photos, if SOURCE does not mark them")
+    parser.add_argument("--test", metavar="SOURCE", help="the test photos, if SOURCE does not mark them")
     parser.add_argument(
         "--seen",
         nargs="+",
@@ -32,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="words to keep out of pre-training, or a file of them "
         "(default: none; for Flickr30K, the paper's 31, and 12 more if the photos are few)",
     )
+    parser.add_argument("--subset", choices=["8k"], help="of Flickr30K, just the photos that our figures come from")
+    parser.add_argument(
+        "--template",
+        metavar="TEXT",
+        help="the caption of a photo that has only a class (default: 'A photo of the {}.')",
+    )
+    parser.add_argument("--dataset-config", metavar="NAME", help="which configuration of a dataset to load")
     parser.add_argument("--skip-faulty", action="store_true", help="list faulty records, and go on without them")
     parser.add_argument("--seed", type=int, default=0, help="decides the cases, and the splits that SOURCE leaves open")
 
@@ -39,9 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dataset_builder import prepare
 
-    options = ("images", "validation", "test", "seen", "held_out", "seed", "skip_faulty")
+    names = "images validation test seen held_out seed skip_faulty subset template dataset_config".split()
+    options = {name: value for name in names if (value := getattr(args, name)) is not None}
     try:
-        manifest = prepare(args.source, args.output, **{name: getattr(args, name) for name in options})
+        manifest = prepare(args.source, args.output, **options)
     except FaultyRecords as error:
         if len(faults := str(error).split("\n")) == 1:
             raise
@@ -57,6 +65,12 @@ def _print_counts(manifest: dict[str, Any]) -> None:
         for split, n in splits.items():
             name, kinds = f"{config}/{split}", len(n["cases_by_word"])
             print(f"{name:<22}{n['photos']:>8}{n['captions']:>10}{n['boxed_phrases']:>15}{n['cases']:>8}{kinds:>7}")
+    if (linked := manifest.get("linked_captions")) is not None:
+        captions = sum(n["captions"] for n in manifest["counts"]["grounded"].values())
+        print(
+            f"{linked} of {captions} captions ({linked / captions:.0%}) are linked to boxes; "
+            "cases without boxes are tested for words alone"
+        )
     for title, key, split in (("Seen", "seen", "seen_test"), ("Held out", "held_out", "unseen_test")):
         if words := manifest[key]:
             print(f"{title} {len(words)} word{'s' * (len(words) > 1)}: {' '.join(words)}")

@@ -5,11 +5,9 @@ from pathlib import Path
 
 import datasets
 import pyarrow.parquet
-import yaml
-from huggingface_hub import DatasetCard
 
 from dataset_builder.builder import CONFIGS
-from dataset_builder.prepared import MANIFEST, read_manifest
+from dataset_builder.prepared import MANIFEST, open_parquet, read_card, read_manifest
 
 # Without photos the manifest has another name, so that no command of any release takes the folder for a prepared one.
 _MANIFEST_WITHOUT_PHOTOS = "octobert_annotations.json"
@@ -24,14 +22,14 @@ and their source's annotations, and run `octobert prepare` on them.
 def write_dataset(source: Path, folder: Path, with_photos: bool) -> None:
     """Only the files that the card lists are taken, whatever else lies in `source`."""
     read_manifest(source)
-    card, splits = _read_card(source / "README.md")
-    for split in splits:
+    card, splits = read_card(source)
+    for split in splits.values():
         file = source / split["path"]
         if not with_photos:  # `datasets` caches by name alone, so other content needs another name
             split["path"] = split["path"].removesuffix(".parquet") + "-no-photos.parquet"
         (folder / split["path"]).parent.mkdir(parents=True, exist_ok=True)
         try:
-            with pyarrow.parquet.ParquetFile(file) as rows:
+            with open_parquet(file) as rows:
                 if with_photos:
                     shutil.copyfile(file, folder / split["path"])
                 else:
@@ -42,21 +40,6 @@ def write_dataset(source: Path, folder: Path, with_photos: bool) -> None:
     if not with_photos:
         card.text = _NOTE + card.text.replace(MANIFEST, _MANIFEST_WITHOUT_PHOTOS)
     card.save(folder / "README.md")
-
-
-def _read_card(file: Path) -> tuple[DatasetCard, list[dict[str, str]]]:
-    """The card, and the entry in its header of each split."""
-    try:
-        card = DatasetCard(file.read_text(encoding="utf-8-sig"))
-        splits = [split for config in card.data["configs"] for split in config["data_files"]]
-        paths = [Path(split["path"]) for split in splits]
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file}: is not UTF-8 text; save it as UTF-8") from error
-    except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
-        raise ValueError(f"{file}: its header no longer lists the data files; prepare the data again") from error
-    if outside := [path for path in paths if path.anchor or ".." in path.parts]:
-        raise ValueError(f"{file}: lists {outside[0]}, which is outside the folder")
-    return card, splits
 
 
 def _write_without_photos(rows: pyarrow.parquet.ParquetFile, file: Path) -> None:

@@ -10,10 +10,11 @@ import toys
 from PIL import Image
 
 from dataset_builder import Flickr30kEntities, prepare
-from dataset_builder.flickr30k import open_annotations, read_photo, read_splits
+from dataset_builder.flickr30k import SPLIT_LISTS, open_annotations, read_photo, read_splits
 from dataset_builder.gova import default_held_out, gova_splits
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SEEN_WORDS, SUBSET_UNSEEN_WORDS, in_any_number, mentions
-from dataset_builder.prepared import read_manifest
+from dataset_builder.prepared import load_split, read_manifest
+from dataset_builder.subset import subset_ids
 
 
 @pytest.fixture
@@ -187,6 +188,45 @@ def test_prepare_reports_counts_and_keeps_an_existing_folder(flickr, octobert, t
     (tmp_path / "octobert_data.json").write_text(json.dumps(read_manifest(tmp_path) | {"format_version": 2}))
     with pytest.raises(ValueError, match="upgrade"):
         read_manifest(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["README.md", "octobert_data.json", "gova/tune-*", "gova/pretrain-*"])
+@pytest.mark.parametrize("share", [None, 0, 0.3])
+def test_a_file_that_is_cut_or_missing_is_named(data, tmp_path, pattern, share):
+    (file,) = shutil.copytree(data, tmp_path / "data").glob(pattern)
+    if share is None:
+        file.unlink()
+    else:
+        file.write_bytes(file.read_bytes()[: int(share * file.stat().st_size)])
+    with pytest.raises((ValueError, OSError), match=file.name):
+        load_split(tmp_path / "data", "pretrain")
+
+
+def test_a_write_that_finds_no_room_names_the_output(flickr, octobert, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for size in (2_000, 60_000):  # in the builder's cache, and in our Parquet files
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            status, _, errors = octobert("prepare", flickr, "--output", tmp_path / "data")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (status, list(tmp_path.iterdir())) == (1, [])
+        assert f"{tmp_path / 'data'}: cannot be written (File too large)" in errors.splitlines()[-1]
+
+
+def test_the_subset_needs_the_official_lists(flickr):
+    with pytest.raises(ValueError, match="as Flickr30K Entities has them"):
+        read_splits(flickr, subset="8k")
+
+
+def test_the_subset_is_our_photos_and_needs_them_all(shared, tmp_path):
+    source = shared / "data/flickr30k"
+    listed = {split: sorted((source / name).read_text().split()) for split, name in SPLIT_LISTS.items()}
+    assert subset_ids(listed) == {file.stem for file in source.rglob("*.jpg")}
+    (tmp_path / f"{min(subset_ids(listed))}.jpg").touch()
+    with pytest.raises(FileNotFoundError, match="lacks 7988 photos of the 8k subset"):
+        read_splits(source, tmp_path, subset="8k")
 
 
 def test_all_real_annotations_match_the_published_counts(shared):

@@ -91,7 +91,7 @@ FAULTS = [
     ("{oops", "not JSON"),
     ('{"image": "photos\\a.png"}', "write paths with /"),
     ('{"text": "a", "text": "b"}', "'text' is there twice"),
-    ({"photo": "a.png", "text": TEXT}, "has no 'image' or 'phrases'"),
+    ({"foto": "a.png"}, "has no 'image' or 'text'"),
     (ROW | {"image": "gone.png"}, "no photo 'gone.png'"),
     (ROW | {"image": "rows.jsonl"}, "not a photo"),
     (ROW | {"text": "A <mask>."}, "has a mask"),
@@ -99,7 +99,7 @@ FAULTS = [
     (ROW | {"split": "dev"}, "the split must be"),
     (ROW | {"split": "test"}, "line 1 puts it in train"),
     (ROW | {"format_version": 2}, "upgrade"),
-    (ROW | {"phrases": ["A dog"]}, "should be an object with 'boxes'"),
+    (ROW | {"phrases": [{"text": "A dog"}]}, "has no 'boxes'"),
     (phrase(text="a cat"), "'a cat' is not in the caption"),
     (phrase(text="dog"), "at [(2, 5), (35, 38)]"),
     (phrase(text="a dog") | {"text": "A dog meets a dog."}, "at [(0, 5), (12, 17)]"),
@@ -113,6 +113,8 @@ FAULTS = [
     (phrase(text="ball", boxes=[[0, 0, 40, 80]]), "outside the photo of 80 x 40"),
     (phrase(text="ball", boxes=[[0, 0, math.nan, 5]]), "4 finite numbers"),
     (phrase(text="ball", boxes=[[0.1, 0.1, 0.5, 0.9]]), "fractions"),
+    (phrase(text="ball", boxes=[[0.9, 0.5, 1.05, 0.7]]), "fractions"),
+    (phrase(text="x" * 10**6), "xxx... is not in the caption"),
     (phrase(text="ball", boxes=[DOG] * 501), "the limit is 500"),
 ]
 
@@ -122,7 +124,7 @@ def test_every_faulty_record_is_reported_at_once_with_its_place(folder, octobert
     status, _, errors = octobert("prepare", file, "--output", tmp_path / "data")
     *lines, last = errors.splitlines()
     for number, (line, (_, cause)) in enumerate(zip(lines, FAULTS, strict=True), 2):
-        assert line.startswith(f"{file}, line {number}") and cause in line
+        assert line.startswith(f"{file}, line {number}") and cause in line and len(line) < 500
     assert (status, f"{len(FAULTS)} faults" in last, list(tmp_path.iterdir())) == (1, True, [folder])
     assert read(file, skip_faulty=True) == read(jsonl(folder, ROW))
 
@@ -133,18 +135,50 @@ def test_one_fault_of_a_row_does_not_hide_another(folder):
 
 
 def test_mdetrs_faults_name_their_record(folder, caplog):
-    images = [{}, {"id": 8, "file_name": "gone.png"}]
-    annotations = [{"id": 4, "tokens_positive": [[40, 99]]}, {"id": 5, "bbox": [9, 9, 0, 9]}, {"id": 6, "image_id": 9}]
+    changes = [{"tokens_positive": [[40, 99]]}, {"tokens_positive": [[1, 3]]}, {"bbox": [0.9, 0.5, 0.15, 0.2]}]
+    annotations = [change | {"id": id} for id, change in enumerate([*changes, {"image_id": 9}], 4)]
     with pytest.raises(ValueError) as caught:
-        read(mdetr(folder, images, annotations))
+        read(mdetr(folder, [{"id": 8, "file_name": "gone.png"}], annotations))
     causes = [
         "annotations[3] (id 4): the span [40, 99] is not inside",
-        "annotations[4] (id 5): the bbox [9, 9, 0, 9]",
-        "images[1] (id 7): an earlier image has this id",
-        "annotations[5] (id 6): no image has its image_id",
+        "annotations[4] (id 5): the span [1, 3] cuts a word: it holds ' d'",
+        "annotations[5] (id 6): the bbox [0.9, 0.5, 0.15, 0.2], as x, y, width, height, has numbers that look like fr",
+        "annotations[6] (id 7): no image has its image_id",
     ]
     assert all(cause in line for cause, line in zip(causes, str(caught.value).splitlines(), strict=True))
     assert "such as gone.png" in caplog.text
+
+
+def test_two_mdetr_images_of_one_id_are_both_left_out(folder):
+    file = mdetr(folder, [{"file_name": "b.png"}, {"id": 8, "file_name": "c.png"}])
+    with pytest.raises(ValueError, match=r"images\[0\].*another image has this id.*\n.*images\[1\]"):
+        read(file)
+    assert ids(read(file, skip_faulty=True)) == {"train": ["c"]}
+
+
+def test_mdetrs_boxes_are_clipped_or_dropped_and_counted(folder, caplog):
+    bboxes = [[-20, 60, 60, 90], [9, 9, 0, 9], [200, 0, 9, 9]]
+    (photo,) = read(mdetr(folder, [], [{"bbox": bbox, "tokens_positive": [[12, 29]]} for bbox in bboxes]))["train"]
+    assert photo.captions[0].phrases[1].boxes == [BALL, [0, 30, 20, 40]]
+    assert "clipped 1 boxes that overhang their photo, and dropped 2" in caplog.text
+
+
+def test_a_path_from_another_machine_is_found_by_its_end_if_that_is_unique(folder, tmp_path):
+    image = {"id": 8, "file_name": "..\\tool\\upload\\4\\b.png"}
+    file = mdetr(tmp_path, [image])
+    assert sorted(name for names in ids(read(file, images=folder)).values() for name in names) == ["a", "b"]
+    file = mdetr(tmp_path, [image, {"id": 9, "file_name": "C:\\tool\\upload\\5\\b.png"}])
+    with pytest.raises(ValueError, match=r"images\[1\].*both .* could mean .*b\.png"):
+        read(file, images=folder)
+    assert ids(read(file, images=folder, skip_faulty=True)) == {"train": ["a"]}
+
+
+@pytest.mark.parametrize(("text", "words"), [("一只猫在看我。", "猫"), ("แมวมองฉัน", "แมว"), ("これはcatです", "cat")])
+def test_a_phrase_is_found_in_a_script_without_spaces(folder, text, words):
+    start, end = text.index(words), text.index(words) + len(words)
+    rows = [phrase(text=words) | {"text": text}, phrase(start=start, end=end) | {"text": text}]
+    (photo,) = read(jsonl(folder, *rows))["train"]
+    assert [spans(caption) for caption in photo.captions] == [[(start, end, [DOG])]] * 2
 
 
 def test_a_size_from_before_the_exif_rotation_is_refused(folder):
@@ -166,6 +200,48 @@ def test_the_real_mdetr_file_has_its_own_phrases_and_boxes(shared, tmp_path):
         assert [[[start, end]] for start, end, _ in found] == sorted(image["tokens_positive_eval"])
         gold = {tuple(box["bbox"]) for box in content["annotations"] if box["image_id"] == image["id"]}
         assert {(x0, y0, x1 - x0, y1 - y0) for *_, boxes in found for x0, y0, x1, y1 in boxes} == gold
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        f'File,Caption,Phrase,xmin,ymin,xmax,ymax\na.png,"{TEXT}",A dog,10,5,40,30\n'
+        f'a.png,"{TEXT}","a red, shiny ball",50,20,70,40\na.png,"{TEXT}",the dog,10,5,40,30',
+        f'photo;sentence;start;end;x1;y1;x2;y2\na.png;"{TEXT}";31;38;10,0;5;40;30\na.png;"{TEXT}";0;5;10;5;40;30\n'
+        f'a.png;"{TEXT}";12;29;50;20;70;40',
+        f"image\ttext\tphrase\tbox\na.png\t{TEXT}\tA dog\t10, 5, 40, 30\na.png\t{TEXT}\tthe dog\t{DOG}\n"
+        f"a.png\t{TEXT}\ta red, shiny ball\t50 20 70 40; 50 20 70 40",
+        f"image\ttext\tphrases\na.png\t{TEXT}\t{json.dumps(ROW['phrases'])}",
+    ],
+)
+def test_a_sheet_gives_the_same_record(folder, sheet):
+    assert read(jsonl(folder, sheet, name="rows.csv")) == read(jsonl(folder, ROW))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [
+        ("phrase,x,y,width,height", "A dog,ball,1,2,30,40", "has x and y; give a box as its corners"),
+        ("phrase,bbox", "A dog,dog,1 2 30 40", "has bbox; give a box as its corners"),
+        ("phrase,xmin,ymin,xmax,ymax", "A dog,dog,1,2,30,", "has xmax and xmin and ymin;"),
+        ("phrase,xmin,ymin,xmax,ymax", 'A dog,dog,1,2,"1,030",40', "4 finite numbers"),
+        ("box", "A dog,1 2 30 40", 'needs "text"'),
+        ("label", ",congruent", "has no 'text'"),
+    ],
+)
+def test_an_unclear_row_of_a_sheet_is_refused(folder, header, cells, cause):
+    with pytest.raises(ValueError, match=f"line 2.*{cause}"):
+        read(jsonl(folder, f"image,text,{header}", f"a.png,{cells}", name="rows.csv"))
+
+
+def test_a_caption_is_not_kept_with_a_part_of_its_boxes(folder):
+    rows = [
+        "image,text,phrase,box",
+        "a.png,Two dogs,dogs,1 2 9 9",
+        "a.png,Two dogs,dogs,9 9",
+        "b.png,A dog,dog,1 2 9 9",
+    ]
+    assert ids(read(jsonl(folder, *rows, name="rows.csv"), skip_faulty=True)) == {"train": ["b"]}
 
 
 def test_photos_are_split_as_stated_or_else_by_the_seed(folder):
