@@ -5,6 +5,8 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from .checkpoints.loading import DEFAULT_CHECKPOINT
 from .learning.teaching import learn_word
+from .measures.embeddings import embed
+from .measures.surprisals import surprisal
 from .model.configuration import TASK as _TASK
 from .model.configuration import OctoBertConfig
 from .model.modeling import OctoBertForGroundedMaskedLM
@@ -18,7 +20,9 @@ __all__ = [
     "OctoBertConfig",
     "OctoBertForGroundedMaskedLM",
     "OctoBertProcessor",
+    "embed",
     "learn_word",
+    "surprisal",
 ]
 
 AutoConfig.register(OctoBertConfig.model_type, OctoBertConfig)

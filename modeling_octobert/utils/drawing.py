@@ -1,13 +1,14 @@
 """Draws a result's boxes on its photo."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from itertools import chain, cycle, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image, ImageDraw
+
+from dataset_builder.folders import new_file
 
 from ..model.photos import load_photo
 from .fonts import Lettering, lettering
@@ -147,10 +148,5 @@ def check_picture_name(file: Path) -> str:
 
 def save_picture(picture: Image.Image, file: Path) -> None:
     kind = check_picture_name(file)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    aside = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
+    with new_file(file) as aside:
         picture.save(aside, kind)
-        aside.replace(file)
-    finally:
-        aside.unlink(missing_ok=True)

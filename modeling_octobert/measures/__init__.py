@@ -1,0 +1,1 @@
+"""What researchers read off a model: the surprisal of words, and embeddings."""
