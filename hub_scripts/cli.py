@@ -10,6 +10,7 @@ from importlib import import_module
 
 COMMANDS = {
     "predict": "predict",
+    "surprisal": "surprisal",
     "learn": "learn",
     "words": "words",
     "demo": "demo",

@@ -1,121 +1,75 @@
 """Name the masked words of a caption, and locate them and any phrases in a photo."""
 
 import argparse
-import json
-import sys
-from functools import partial
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
-from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
-from hub_scripts.row_files import in_batches, numbered_lines, read_row
+from hub_scripts.result_sheets import Record, referent_cells
+from hub_scripts.row_commands import Result, RowCommand, add_row_arguments, run_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("photo", nargs="?", type=Path, metavar="PHOTO")
-    parser.add_argument("text", nargs="?", metavar="TEXT", help='a caption, such as "A <mask> on a sofa."')
     parser.add_argument("--phrase", action="append", default=[], help="words of the caption to locate; may be repeated")
     parser.add_argument("--target", action="append", default=[], help="a word to score; one for each mask, in order")
-    parser.add_argument("--draw", type=Path, metavar="OUT.png", help="save the photo with the boxes")
-    parser.add_argument(
-        "--input", type=Path, metavar="ROWS.jsonl", help='rows of {"image", "text"} in place of PHOTO and TEXT'
-    )
-    parser.add_argument("--json", action="store_true", help="print one line of JSON for each row")
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
-    parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
-    add_device_flags(parser)
+    add_row_arguments(parser, "A <mask> on a sofa.", "the boxes")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.input is None and args.text is None:
-        raise ValueError("give PHOTO and TEXT, or --input")
-    if args.input and (args.photo or args.phrase or args.target or args.draw):
-        raise ValueError("--input takes the place of PHOTO, TEXT, --phrase and --target, and cannot --draw")
     if args.top_k < 1:
         raise ValueError(f"--top-k must be at least 1, got {args.top_k}")
-    if args.input:
-        return _run_file(args)
-    if args.draw and args.draw.resolve() == args.photo.resolve():
-        raise ValueError(f"{args.draw}: --draw would overwrite the photo itself")
+    asked = {"phrases": args.phrase, "targets": args.target}
 
-    from modeling_octobert.model.photos import load_photo
-    from modeling_octobert.utils.drawing import draw, save_picture
+    def answer(predictor: Any, rows: list[Any]) -> list[Any]:
+        return predictor.predict(rows, top_k=args.top_k)
 
-    try:
-        photo = load_photo(args.photo)
-        row = {"image": photo, "text": args.text, "phrases": args.phrase, "targets": args.target}
-        result = _predictor(args).predict_one(row, top_k=args.top_k)
-    except (ValueError, OSError) as error:
-        if args.json:
-            print(json.dumps({"error": one_line(error)}))
-        raise
-    print(json.dumps(result) if args.json else _readable(result))
-    if args.draw:
-        save_picture(draw(photo, result), args.draw)
-    return 0
+    return run_rows(args, RowCommand(asked, answer, _readable, _records, _draw))
 
 
-def _predictor(args: argparse.Namespace) -> Any:
-    from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
-    from modeling_octobert.model.predictor import Predictor
-    from modeling_octobert.model.torch_backend import TorchBackend
+def _draw(photo: Any, result: Result) -> Any:
+    from modeling_octobert.utils.drawing import draw
 
-    hide_weight_bars()
-    backend = TorchBackend(*load_checkpoint(args.model or DEFAULT_CHECKPOINT), args.precision)
-    backend.free_vision_weights()
-    return Predictor(backend)
+    return draw(photo, result)
 
 
-def _run_file(args: argparse.Namespace) -> int:
-    lines = numbered_lines(args.input)  # read once, since it may be a pipe
-    if not (first := next(lines, None)):
-        raise ValueError(f"{args.input}: has no rows")
-
-    from modeling_octobert.model.predictor import BATCH_ROWS
-
-    predict, failed = partial(_predictor(args).predict, top_k=args.top_k), False
-    size = BATCH_ROWS if args.input.is_file() else 1  # a pipe's writer may be waiting for the answer
-    for batch in in_batches(chain([first], lines), size):
-        for (number, _), result in zip(batch, _results(predict, args.input, batch), strict=True):
-            if "error" in result:
-                failed = True
-                print(f"octobert predict: error: {result['error']}", file=sys.stderr)
-            if args.json:
-                print(json.dumps(result), flush=True)
-            elif "error" not in result:
-                print(f"line {number}\n{_readable(result)}", flush=True)
-    return int(failed)
-
-
-def _results(predict: Any, file: Path, lines: list[tuple[int, Any]]) -> list[dict[str, Any]]:
-    """A faulty line gives an error, and spoils no other."""
-    rows: dict[int, Any] = {}
-    results: dict[int, Any] = {}
-    for number, line in lines:
-        try:
-            rows[number] = read_row(line, file.parent)
-        except (ValueError, OSError) as error:
-            results[number] = error
-    results |= zip(rows, predict(list(rows.values())), strict=True)
-    return [
-        {"error": f"{file}, line {number}: {one_line(result)}"} if isinstance(result, Exception) else result
-        for number, result in sorted(results.items())
-    ]
-
-
-def _readable(result: dict[str, Any]) -> str:
+def _readable(result: Result) -> str:
     lines = []
     for number, mask in enumerate(result["masks"], 1):
-        lines.append(f"mask {number}: " + ", ".join(f"{word['word']} {word['score']:.1%}" for word in mask["words"]))
+        lines.append(
+            f"mask {number}: " + ", ".join(f"{word['word']} {_percent(word['score'])}" for word in mask["words"])
+        )
         if target := mask.get("target"):
             lines.append(f"  target {target['word']}: log PPL {target['log_ppl']:.2f}, rank {target['rank']}")
-        lines += _box_lines(mask["boxes"])
+        lines += _referent_lines(mask)
     for phrase in result["phrases"]:
-        lines += [f'phrase "{phrase["text"]}":', *_box_lines(phrase["boxes"])]
+        lines += [f'phrase "{phrase["text"]}":', *_referent_lines(phrase)]
     return "\n".join(lines)
 
 
-def _box_lines(boxes: list[dict[str, Any]]) -> list[str]:
+def _percent(score: float) -> str:
+    """Unlikely candidates must not all read 0.0%."""
+    return f"{score:.1%}" if score >= 0.001 else f"{100 * score:.1g}%"
+
+
+def _referent_lines(referent: dict[str, Any]) -> list[str]:
+    from modeling_octobert.utils.drawing import ABSENT, is_absent
+
     line = "  box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
-    return [line.format(score=found["score"], **found["box"]) for found in boxes] or ["  no box"]
+    boxes = [line.format(score=found["score"], **found["box"]) for found in referent["boxes"]]
+    if is_absent(referent):
+        return [f"  {ABSENT} (present {referent['present']:.0%})", *boxes]
+    return boxes or ["  no box"]
+
+
+def _records(result: Result) -> list[Record]:
+    """One for each mask and each phrase."""
+    records = []
+    for number, found in [*enumerate(result["masks"], 1), *((None, phrase) for phrase in result["phrases"])]:
+        words, target = found.get("words") or [{}], found.get("target", {})
+        record = {"mask": number, "phrase_text": found.get("text"), "start": found["start"], "end": found["end"]}
+        record |= {"word": words[0].get("word"), "score": words[0].get("score")}
+        record |= {f"target_{key}": target.get(key) for key in ("word", "log_ppl", "rank", "tokens")}
+        record |= referent_cells(found)
+        for place, word in enumerate(words[1:], 2):
+            record |= {f"word_{place}": word["word"], f"score_{place}": word["score"]}
+        records.append(record)
+    return records

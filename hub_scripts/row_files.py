@@ -1,12 +1,54 @@
-"""Reads the user's JSON Lines files of {"image", "text"} rows."""
+"""Reads the user's rows of {"image", "text"} from JSON Lines, CSV, TSV or a folder of photos."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from dataset_builder.sheets import JSON_SUFFIXES, Row, cell_list, read_rows
 from dataset_builder.text_files import json_row, numbered_lines
 
-__all__ = ["in_batches", "numbered_lines", "read_row"]
+__all__ = ["in_batches", "numbered_lines", "read_row", "user_rows"]
+
+# All else in a folder is taken for a photo, so that one that cannot be read is reported.
+_NOT_PHOTOS = {
+    f".{kind}" for kind in "txt json jsonl csv tsv xls xlsx xml md pdf docx zip db ini xmp aae mov mp4".split()
+}
+
+Item = TypeVar("Item")
+
+
+def user_rows(source: Path, required: Iterable[str] = ("image",), subfolders: bool = True) -> Iterator[Row]:
+    """Each row as it is read. Its `fields()` are a row for the model, or raise its fault; its `place` is for messages.
+
+    A sheet must have the `required` columns. A folder gives a row for each photo.
+    """
+    from dataset_builder.photo_files import as_typed, files_below
+
+    if source.is_dir():
+        files = files_below(source) if subfolders else sorted(source.iterdir())
+        for number, file in enumerate((file for file in files if _is_photo(file, source)), 1):
+            yield Row(number, str(file), {"image": file.relative_to(source).as_posix()}, {"image": file})
+        return
+    for row in read_rows(source, required=tuple(required)):
+        known = dict(row.known)
+        if isinstance(image := known.get("image"), str):
+            known["image"] = as_typed(image, source.parent, Path()) or image
+        try:
+            row = row._replace(known=known if source.suffix.lower() in JSON_SUFFIXES else _with_lists(known))
+        except ValueError as error:
+            row = row._replace(fault=str(error))
+        yield row
+
+
+def _is_photo(file: Path, folder: Path) -> bool:
+    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+    return file.is_file() and not hidden and file.suffix.lower() not in _NOT_PHOTOS
+
+
+def _with_lists(known: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(cell := known.get("candidates"), str) and not cell.startswith("["):
+        known["candidates"] = cell.replace(",", ";")  # a phrase may hold a comma, but a word does not
+    return known | {key: cell_list(known[key]) for key in ("phrases", "targets", "candidates") if key in known}
 
 
 def read_row(line: str, folder: Path) -> dict[str, Any]:
@@ -18,12 +60,12 @@ def read_row(line: str, folder: Path) -> dict[str, Any]:
     return row
 
 
-def in_batches(lines: Iterable[tuple[int, str]], size: int) -> Iterator[list[tuple[int, str]]]:
-    """If reading fails, the lines before the fault still come."""
+def in_batches(rows: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """If reading fails, the rows before the fault still come."""
     batch = []
     try:
-        for line in lines:
-            batch.append(line)
+        for row in rows:
+            batch.append(row)
             if len(batch) == size:
                 yield batch
                 batch = []

@@ -1,0 +1,148 @@
+"""What `predict` and `surprisal` share: a photo or many rows in, and lines, JSON, a picture or a CSV file out."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dataset_builder.folders import new_file
+from dataset_builder.sheets import Row
+from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
+from hub_scripts.result_sheets import Record, write_results
+from hub_scripts.row_files import in_batches, user_rows
+
+MAX_IMAGE_SIZE = 2048
+
+Result = dict[str, Any]
+
+
+class RowCommand(NamedTuple):
+    asked: dict[str, Any]  # what flags add to the row of PHOTO and TEXT
+    answer: Callable[[Any, list[Any]], list[Any]]  # from a `Predictor` and rows: each one's result, or its fault
+    readable: Callable[[Result], str]
+    records: Callable[[Result], list[Record]]
+    draw: Callable[[Any, Result], Any]
+
+
+def add_row_arguments(parser: argparse.ArgumentParser, text: str, picture: str) -> None:
+    parser.add_argument("photo", nargs="?", metavar="PHOTO", help="a photo, or a folder of photos")
+    parser.add_argument("text", nargs="?", metavar="TEXT", help=f'a caption, such as "{text}"')
+    parser.add_argument(
+        "--input",
+        type=Path,
+        metavar="ROWS",
+        help="a CSV, TSV or JSON Lines file of image and text, in place of PHOTO and TEXT; or a folder, for PHOTO",
+    )
+    parser.add_argument("--output", type=Path, metavar="OUT.csv", help="save the results beside your own columns")
+    parser.add_argument("--draw", type=Path, metavar="OUT.png", help=f"save the photo with {picture}")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON for each row")
+    parser.add_argument("--model", help="a checkpoint's folder or Hub id (default: the shipped model)")
+    parser.add_argument(
+        "--image-size",
+        type=int,
+        metavar="N",
+        help="the side in pixels that photos are resized to (default: the model's)",
+    )
+    add_device_flags(parser)
+
+
+def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
+    if args.input and args.input.is_dir() and args.text is None:
+        args.photo, args.text, args.input = args.input, args.photo, None
+    if args.input and (args.photo or any(command.asked.values())):
+        raise ValueError("a file given as --input takes the place of PHOTO, TEXT and the flags that add to them")
+    if args.input is None and args.text is None:
+        raise ValueError("give PHOTO and TEXT, a folder of photos and TEXT, or --input with a file of rows")
+    source = args.input or Path(args.photo)
+    many = bool(args.input) or source.is_dir()
+    if args.draw and many:
+        raise ValueError("--draw takes one PHOTO and TEXT, not a file of rows or a folder")
+    if args.output and args.output.suffix.lower() != ".csv":
+        raise ValueError(f"{args.output}: --output writes CSV, so its name must end in .csv; --json prints JSON Lines")
+    for flag, file in (("--draw", args.draw), ("--output", args.output)):
+        if file and file.exists() and source.exists() and file.samefile(source):
+            raise ValueError(f"{file}: {flag} would overwrite the {'rows' if many else 'photo'} that it is made from")
+
+    with ExitStack() as stack:
+        sheet = args.output and stack.enter_context(new_file(args.output))  # a bad place is found before the work
+        kept, failed = [], 0
+        for row, result in (_many if many else _one)(args, command, source):
+            failed += "error" in result
+            if sheet:
+                kept.append((row.cells, [result] if "error" in result else command.records(result)))
+        if sheet and failed == len(kept):
+            raise ValueError(f"no row could be answered, so {args.output} was not written")
+        if sheet:
+            write_results(sheet, kept)
+    if sheet and not args.json:
+        print(f"Answered {len(kept) - failed} of {len(kept)} rows. The results are in {args.output}")
+    return int(failed > 0)
+
+
+def _one(args: argparse.Namespace, command: RowCommand, file: Path) -> Iterator[tuple[Row, Result]]:
+    from modeling_octobert.model.photos import load_photo
+    from modeling_octobert.utils.drawing import check_picture_name, save_picture
+
+    if args.draw:
+        check_picture_name(args.draw)
+    try:
+        photo = load_photo(file)
+        (result,) = command.answer(_predictor(args), [{"image": photo, "text": args.text} | command.asked])
+        if isinstance(result, Exception):
+            raise result
+    except (ValueError, OSError) as error:
+        if args.json:
+            print(json.dumps({"error": one_line(error)}))
+        raise
+    print(json.dumps(result) if args.json else command.readable(result))
+    if args.draw:
+        save_picture(command.draw(photo, result), args.draw)
+    yield Row(1, "", {"image": args.photo, "text": args.text}, {}), result
+
+
+def _many(args: argparse.Namespace, command: RowCommand, source: Path) -> Iterator[tuple[Row, Result]]:
+    rows, folder = user_rows(source, ("image", "text")), source.is_dir()  # read once, since it may be a pipe
+    if not (first := next(rows, None)):
+        raise ValueError(f"{source}: has no {'photos' if folder else 'rows'}")
+
+    from modeling_octobert.model.predictor import BATCH_ROWS
+
+    predictor, text = _predictor(args), {"text": args.text} if folder else {}
+    asked = text | command.asked if folder else {}
+    size = BATCH_ROWS if folder or source.is_file() else 1  # a pipe's writer may be waiting for the answer
+    for batch in in_batches(chain([first], rows), size):
+        answers = iter(command.answer(predictor, [row.known | asked for row in batch if not row.fault]))
+        for row in batch:
+            result = ValueError(row.fault) if row.fault else next(answers)
+            if isinstance(result, Exception):
+                result = {"error": f"{row.place}: {one_line(result).removeprefix(f'{row.place}: ')}"}
+                print(f"octobert {args.command}: error: {result['error']}", file=sys.stderr)
+            if args.json:
+                print(json.dumps(row.cells | result if folder else result), flush=True)
+            elif "error" not in result and not args.output:
+                print(row.place if folder else f"line {row.number}", command.readable(result), sep="\n", flush=True)
+            yield row._replace(cells=row.cells | text), result
+
+
+def _predictor(args: argparse.Namespace) -> Any:
+    from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
+    from modeling_octobert.model.predictor import Predictor
+    from modeling_octobert.model.torch_backend import TorchBackend
+
+    if args.image_size is not None and not 32 <= args.image_size <= MAX_IMAGE_SIZE:
+        raise ValueError(f"--image-size must be from 32 to {MAX_IMAGE_SIZE}, got {args.image_size}")
+    hide_weight_bars()
+    model, processor = load_checkpoint(args.model or DEFAULT_CHECKPOINT)
+    if args.image_size:
+        tower = model.config.vision_config
+        patch = getattr(getattr(tower, "vision_config", tower), "patch_size", 1)
+        if args.image_size % patch:  # the tower would drop the rest, and every box would shift
+            raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {args.image_size}")
+        processor.image_size = args.image_size
+    backend = TorchBackend(model, processor, args.precision)
+    backend.free_vision_weights()
+    return Predictor(backend)

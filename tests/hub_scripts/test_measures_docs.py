@@ -1,0 +1,40 @@
+"""docs/stimuli.md and docs/measures.md as written, with the shipped model and the real towers."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL))
+
+
+def test_a_spreadsheet_of_stimuli_becomes_a_plot(octobert):
+    assert Path("examples/stimuli.csv").read_text().startswith(blocks("stimuli.md", "csv"))
+    status, _, errors = octobert(*shlex.split(blocks("stimuli.md", "sh"))[1:])
+    assert (status, errors) == (0, "")
+    exec(blocks("stimuli.md", "python"), names := {})
+    assert names["table"].shape == (2, 4)
+    assert names["table"].loc["match"].mean() < names["table"].loc["mismatch"].mean()
+    assert (names["nouns"].groupby("item")["text_surprisal"].nunique() == 1).all()
+    with Image.open("results/surprisal.png") as plot:
+        assert len(plot.getcolors(10**6)) > 4
+
+
+def test_the_python_of_the_measures_page_runs():
+    exec(blocks("measures.md", "python"), names := {})
+    box = names["found"].boxes[names["cup"]["region"]]
+    assert names["cup"]["word"] == "cup" and box["xmin"] < 290 < box["xmax"] and box["ymin"] < 150 < box["ymax"]
