@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
 
     require_extra("analysis", "matplotlib", "statsmodels")
     from modeling_octobert.experiments.analysis.columns import LABELS
-    from modeling_octobert.experiments.analysis.regression import ALPHA, is_clear
+    from modeling_octobert.experiments.analysis.regression import ALPHA, hardness, is_clear
     from modeling_octobert.experiments.analysis.report import analyze
 
     hide_weight_bars()
@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"\n{study.title}: {len(study.fitted)} of {len(study.words)} fitted", *study.notes, sep="\n")
         print(f"Effects with p <= {ALPHA}; * survives Holm's correction and robust errors")
         for row in study.regression[study.regression["p"] <= ALPHA].itertuples():
-            names = f"{LABELS[row.outcome]:<11}{LABELS[row.predictor]:<22}"
-            print(f"  {names}beta {row.beta:+.2f}  p {row.p:.2g}{' *' * is_clear(row)}")
+            names = f"{LABELS[row.outcome]:<15}{LABELS[row.predictor]:<22}"
+            direction = "harder" if hardness(row) > 0 else "easier"
+            print(f"  {names}beta {row.beta:+.2f}  {direction}  p {row.p:.2g}{' *' * is_clear(row)}")
     print(f"\nWrote {args.output / 'report.html'}, with its tables beside it")
     return 0

@@ -2,98 +2,39 @@
 
 import json
 import math
-import os
-import random
 import re
 import shutil
 import sys
 from collections import Counter
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import toys
 from PIL import Image
+from planted import NUISANCE, RATINGS, SEEN, WIDTHS, WORDS, make_world, sheet
 
-from dataset_builder import prepare
-from dataset_builder.gova_words import SEEN_WORDS, WORD
+from dataset_builder.gova_words import WORD
 from dataset_builder.prepared import load_split
-from hub_scripts.cli import main
-from modeling_octobert.evaluation import System, evaluate_system
+from modeling_octobert.evaluation import evaluate_system
 from modeling_octobert.evaluation.results import read_results
 from modeling_octobert.evaluation.systems.masked_lm import MaskedLM
 from modeling_octobert.evaluation.systems.sources import load_model
-from modeling_octobert.experiments.analysis import report
+from modeling_octobert.experiments.analysis import language_model
 from modeling_octobert.experiments.analysis.columns import OUTCOMES, PREDICTORS
 from modeling_octobert.experiments.analysis.corpus import covered_share
 from modeling_octobert.experiments.analysis.curves import acquisition_order
+from modeling_octobert.experiments.analysis.gallery import close_up_box
 from modeling_octobert.experiments.analysis.language_model import text_log_ppl
-
-SEEN = [*SEEN_WORDS[:23], "gray"]
-WORDS = [*SEEN, "kite", "true"]
-_rng = random.Random(0)
-RATINGS = {word: [round(_rng.uniform(1, 7), 2) for _ in range(3)] for word in WORDS}
-WIDTHS = {word: _rng.randrange(8, 90) for word in WORDS}
-NUISANCE = "=1+1 <img src=x onerror=alert(1)> &amp;"
-
-
-class Planted(System):
-    """Familiar words are harder to name, and wide ones easier to locate."""
-
-    name = "<b>Planted</b>"
-
-    def answer(self, photo, cases):
-        return [
-            {
-                "log_ppl": RATINGS[case.word][0] + random.Random(case.word).random(),
-                "rank": 1 + (RATINGS[case.word][0] > 4),
-                "boxes": [[0, 0, toys.WIDTH, 32]] if case.word != "ball" else [],
-            }
-            for case in cases
-        ]
-
-
-@pytest.fixture(scope="module")
-def world(tmp_path_factory, towers):
-    """Each word has a caption in five test photos."""
-    folder, rng = tmp_path_factory.mktemp("world"), random.Random(1)
-    for photo in range(14):
-        words = rng.choices(WORDS, k=20) if photo < 4 else WORDS[photo % 2 :: 2]
-        boxes = {n: [(0, 0, WIDTHS[word], 32 + n % 3)] for n, word in enumerate(words, 1)}
-        boxes |= {99: [(x, 40, x + 5, 50) for x in range(1 + 3 * (photo % 2))]}
-        captions = [
-            f"{NUISANCE} [/EN#{n}/other a {word}]" + " by [/EN#99/other it]" * rng.choice([n == 1, True])
-            for n, word in enumerate(words, 1)
-        ]
-        toys.write_photo(folder / "source", photo, captions, boxes)
-    for split, ids in {"train": range(4), "val": range(4, 8), "test": range(8, 14)}.items():
-        (folder / f"source/{split}.txt").write_text("".join(f"{photo}\n" for photo in ids))
-    prepare(folder / "source", folder / "data")
-    evaluate_system(Planted(), folder / "data", folder / "results", ["seen_test", "wide_test"])
-    rows = [f"{word.replace('gray', 'grey')},{f},{c},{i * (word != 'dog')}" for word, (f, c, i) in RATINGS.items()]
-    (folder / "norms.csv").write_text("\n".join(["word,fam,conc,imag", *rows[1:]]))
-    flags = ["--data", folder / "data", "--roberta", towers / "roberta", "--precision", "float32"]
-    flags += ["--cache_dir", folder / "cache"]
-    return SimpleNamespace(data=folder / "data", results=folder / "results", norms=folder / "norms.csv", flags=flags)
-
-
-@pytest.fixture(scope="module")
-def analysis(world, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("analysis")
-    assert (
-        main(list(map(str, ["analyze", world.results, *world.flags, "--norms", world.norms, "--output", folder]))) == 0
-    )
-    return folder
 
 
 @pytest.fixture
-def no_pictures(monkeypatch):
-    for name in ("heat_map", "scatter_plots"):
-        monkeypatch.setattr(report, name, lambda study: b"")
+def world(tmp_path_factory, towers):
+    return make_world(tmp_path_factory.getbasetemp(), towers)
 
 
-def sheet(file):
-    return pd.read_csv(file, converters={"word": str})
+@pytest.fixture
+def analysis(world):
+    return world.analysis
 
 
 @pytest.mark.parametrize(("prefix", "tested"), [("", SEEN), ("wide_", WORDS)])
@@ -112,6 +53,12 @@ def test_planted_effects_come_out(analysis, prefix, tested):
         assert fits.loc[planted, "beta"] > 0.6 and fits.loc[planted, "p_holm"] < 0.01
     findings = (analysis / "findings.md").read_text()
     assert re.search(r"3\. Familiarity raises log PPL( \| [^|]* replicates){2} \|", findings)
+    assert r"- System: \<b\>Planted\</b\>" in findings and "'Total' on line 27" in findings
+
+    every = sheet(analysis / f"{prefix}all_words.csv")
+    assert sorted(every["word"]) == sorted(tested) and every[list(OUTCOMES)].notna().all(axis=None)
+    fitted = every[every.pop("fitted")].replace(math.inf, math.nan).reset_index(drop=True)
+    pd.testing.assert_frame_equal(fitted, words)
 
 
 def test_predictors_by_hand(world, analysis, towers, tmp_path):
@@ -140,8 +87,11 @@ def test_cached_perplexities_belong_to_their_model(towers, tmp_path, monkeypatch
     assert text_log_ppl(cases, str(towers / "bert"), "float32", tmp_path) != first
     with pytest.raises(ValueError, match="reads text alone"):
         text_log_ppl(cases, str(towers / "vilt"), "float32", tmp_path)
-    monkeypatch.delattr(MaskedLM, "answer")
+    monkeypatch.setattr(MaskedLM, "answer", lambda self, photo, cases: [{"log_ppl": -1.0}] * len(cases))
     assert text_log_ppl(cases, str(towers / "roberta"), "float32", tmp_path) == first
+    assert text_log_ppl(cases, str(towers / "roberta"), "bfloat16", tmp_path) == [-1] * 3
+    monkeypatch.setattr(language_model, "version", lambda name: "99")
+    assert text_log_ppl(cases, str(towers / "roberta"), "float32", tmp_path) == [-1] * 3
 
 
 def test_the_gallery_sorts_cases_and_keeps_captions_text(analysis):
@@ -153,43 +103,10 @@ def test_the_gallery_sorts_cases_and_keeps_captions_text(analysis):
     assert cases[cases["kind"] == "Worst"]["word"].iloc[0] == "ball"
 
 
-def test_the_page_in_a_browser(analysis, tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not ((binary := shutil.which("chromium")) and (driver := shutil.which("chromedriver"))):
-        pytest.skip("needs chromium and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in [*flags.split(), "disable-sync", f"user-data-dir={tmp_path}/user", *["no-sandbox"] * (not os.getuid())]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        browser.get(shutil.copy(analysis / "report.html", tmp_path / "alone.html").as_uri())
-
-        def read(selector, value="textContent"):
-            return browser.execute_script(f"return [...document.querySelectorAll('{selector}')].map(e => e.{value})")
-
-        assert read("h1") == ["<b>Planted</b>: word learning"]
-        assert {caption[: len(NUISANCE)] for caption in read(".caption")} == {NUISANCE}
-        assert [width > 0 for width in read("img", "naturalWidth")] == [True] * 4
-        assert len(read("rect.gold")) == len(read("figure")) > len(read("rect.predicted")) > 0
-        headings = read("#seen_test-words button")
-        by_familiarity = sorted(SEEN[1:], key=lambda word: RATINGS[word][0])
-        for heading, expected in (("Familiarity", by_familiarity), ("Familiarity", by_familiarity[::-1])):
-            browser.find_elements("css selector", "#seen_test-words button")[headings.index(heading)].click()
-            assert read("#seen_test-words td:first-child") == [*expected, "baby"]  # unrated
-        browser.find_elements("css selector", "#seen_test-words button")[headings.index("log G-PPL")].click()
-        assert read("#seen_test-words td:first-child")[-1] == "ball"  # infinite
-
-
-def test_without_norms_and_boxes(octobert, world, tmp_path, no_pictures):
-    system = Planted()
-    system.answer = lambda photo, cases: [{"log_ppl": RATINGS[case.word][0], "rank": 2} for case in cases]
-    evaluate_system(system, world.data, tmp_path / "results", ["seen_test"])
-    status, printed, _ = octobert("analyze", tmp_path / "results", *world.flags, "--output", tmp_path / "out")
-    assert status == 0 and "other five predictors" in printed and "no wide_test" in printed
-    table = sheet(tmp_path / "out/regression.csv")
-    assert (set(table["outcome"]), table["predictor"].tolist()) == ({"log_ppl"}, list(PREDICTORS)[3:])
-    assert len(sheet(tmp_path / "out/words.csv")) == len(SEEN)
+def test_a_close_up_is_of_the_smallest_box_and_stays_in_the_photo():
+    assert close_up_box([[0, 0, 200, 20]], 500, 300) is None
+    assert close_up_box([[0, 0, 60, 60], [100, 100, 120, 110]], 500, 300) == (94, 89, 126, 121)
+    assert close_up_box([[490, 0, 500, 10]], 500, 300) == (484, 0, 500, 16)
 
 
 def test_refusals_leave_nothing(octobert, world, data, tmp_path, monkeypatch):
@@ -230,6 +147,9 @@ def test_curves_score_each_checkpoint_once(octobert, pretrain_flags, data, tmp_p
 
     written = (output / "step-2/scores.json").stat().st_mtime_ns
     assert octobert(*command)[0] == 0 and (output / "step-2/scores.json").stat().st_mtime_ns == written
+    scores = json.loads((output / "step-4/scores.json").read_text())
+    (output / "step-4/scores.json").write_text(json.dumps(scores | {"versions": {"torch": "99"}}))
+    assert "step-4: was scored with torch 99" in octobert(*command)[2]
     assert "another test" in octobert(*command, "--split", "tune")[2]
     assert "no checkpoint at step 3; it has [2, 4]" in octobert(*command, "--steps", 3)[2]
     assert "needs two checkpoints" in octobert("curves", run / "checkpoint-2", *command[2:])[2]

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from modeling_octobert.experiments.analysis.columns import OUTCOMES, PREDICTORS
+from modeling_octobert.experiments.analysis.columns import OUTCOMES, PREDICTORS, SCENE
 from modeling_octobert.experiments.analysis.findings import verdict
+from modeling_octobert.experiments.analysis.plots import heat_map
 from modeling_octobert.experiments.analysis.regression import is_clear, regress
+from modeling_octobert.experiments.analysis.studies import Study
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +25,7 @@ def noise(count, seed=0):
 
 
 def fit(words, outcomes=OUTCOMES):
-    return regress(words, list(PREDICTORS), list(outcomes))
+    return regress(words, list(PREDICTORS), list(outcomes))[:2]
 
 
 def test_planted_effects_are_found_and_their_correlates_are_not():
@@ -76,6 +78,31 @@ def test_a_word_that_was_never_located_leaves_one_fit_only():
     assert notes[0].endswith("lacks them: w3.")
 
 
+@pytest.mark.parametrize(("bare", "naming"), [(10, (80, 8)), (60, (90, 5))])
+def test_words_without_gold_boxes_cost_the_lesser_of_words_and_predictors(bare, naming):
+    words = noise(90)
+    words.loc[words.index[:bare], [*SCENE, "iou_any", "log_gppl_any"]] = math.nan
+    table, notes, fitted = regress(words, list(PREDICTORS), list(OUTCOMES))
+    sizes = {outcome: (rows["words"].max(), len(rows)) for outcome, rows in table.groupby("outcome")}
+    assert sizes == {"log_ppl": naming, "iou_any": (90 - bare, 8), "log_gppl_any": (90 - bare, 8)}
+    assert len(fitted) == naming[0] and table.notna().all(axis=None)
+    assert any("no gold box, so the fit of log PPL" in note for note in notes)
+    assert not any("infinite" in note for note in notes)
+
+
+def test_red_is_harder_in_every_row_of_the_heat_map():
+    words = noise(90).assign(fitted=True)
+    for outcome in OUTCOMES:
+        words[outcome] += 2 * words["box_size"]
+    axes = heat_map(Study("seen_test", words, fit(words)[0], []), "$a_$").axes[0]
+    red, _, blue, _ = axes.images[0].to_rgba(axes.images[0].get_array())[:, -1].T
+    assert dict(zip((label.get_text() for label in axes.get_yticklabels()), red > blue, strict=True)) == {
+        "log G-PPL Any\n+ is harder": True,
+        "log PPL\n+ is harder": True,
+        "IoU Any\n+ is easier": False,
+    }
+
+
 def test_what_cannot_be_fitted_is_named():
     with pytest.raises(ValueError, match="too few words: 17, and a fit of 8 predictors needs at least 18"):
         fit(noise(17))
@@ -85,7 +112,7 @@ def test_what_cannot_be_fitted_is_named():
     table, notes = fit(words.assign(box_size=0.1, iou_any=0.0, log_gppl_any=math.inf))
     assert (set(table["outcome"]), len(table)) == ({"log_ppl"}, 7)
     assert {"Box size is the same for every word, so it is left out."} <= set(notes)
-    assert {"IoU was not fitted: IoU is the same for every word."} <= set(notes)
+    assert {"IoU Any was not fitted: IoU Any is the same for every word."} <= set(notes)
 
 
 @pytest.mark.parametrize(

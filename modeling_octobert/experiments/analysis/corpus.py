@@ -39,7 +39,10 @@ def photo_column(data: Path, photo_ids: Collection[str], column: str) -> Iterato
 
 
 def scene_predictors(data: Path, cases: Sequence[Record]) -> list[dict[str, float]]:
-    """For each case: its caption's boxed phrases, its photo's distinct boxes, and the share that its own cover."""
+    """For each case: its caption's boxed phrases, its photo's distinct boxes, and the share that its own cover.
+
+    A case with no gold box has none of them: that nobody drew boxes does not mean that the scene is empty.
+    """
     phrases: dict[tuple[str, int], int] = {}
     objects = {}
     for photo_id, captions in photo_column(data, {case["photo_id"] for case in cases}, "captions"):
@@ -51,13 +54,20 @@ def scene_predictors(data: Path, cases: Sequence[Record]) -> list[dict[str, floa
             "cooccurring_objects": objects[case["photo_id"]],
             "box_size": covered_share(case["gold_boxes"], case["width"], case["height"]),
         }
+        if case["gold_boxes"]
+        else {}
         for case in cases
     ]
 
 
+def box_shares(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -> np.ndarray:
+    """(boxes, 4), as shares of the photo's sides, and cut at its edges."""
+    return (np.reshape(boxes_xyxy, (-1, 4)) / [width, height, width, height]).clip(0, 1)
+
+
 def covered_share(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -> float:
     """The area of the boxes' union, as a share of the photo's."""
-    boxes = (np.array(boxes_xyxy) / [width, height, width, height]).clip(0, 1)
+    boxes = box_shares(boxes_xyxy, width, height)
     xs, ys = np.unique(boxes[:, ::2]), np.unique(boxes[:, 1::2])
     in_x = (boxes[:, :1] <= xs[:-1]) & (xs[1:] <= boxes[:, 2:3])  # (boxes, columns of the grid of all edges)
     in_y = (boxes[:, 1:2] <= ys[:-1]) & (ys[1:] <= boxes[:, 3:])

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from dataset_builder.file_errors import reading
+from dataset_builder.folders import new_file, new_folder
 from dataset_builder.prepared import read_manifest
+from dataset_builder.sheets import write_sheet
 from grounded_perplexity.scores import summarize
 
 from ...checkpoints.budget import read_budget
@@ -15,8 +18,7 @@ from ...checkpoints.loading import folder_digest
 from ...evaluation.evaluating import evaluate_system
 from ...evaluation.results import SCORES, Results, read_results
 from ...evaluation.systems.sources import load_model
-from .plots import learning_curves
-from .sheets import write_sheet
+from .plots import learning_curves, png
 
 FORMAT_VERSION = 1
 
@@ -37,22 +39,30 @@ def trace_run(
     for step, folder in folders.items():  # before any work is spent
         if (folder / SCORES).exists() and _digest(read_results(folder)) != folder_digest(checkpoints[step]):
             raise FileExistsError(f"{folder}: holds the results of other weights; choose another output")
-    rows = []
+    rows, settings = [], {}
     for step, folder in folders.items():
         if not (folder / SCORES).exists():
             system = load_model(str(checkpoints[step]), precision, cache)
             system.name = f"{system.name}, step {step}"
             evaluate_system(system, data, folder, [test])
-        scores = summarize(read_results(folder).sets[test])["per_word"]
+        results = read_results(folder)
+        for name, value in _settings(results).items():  # a change in these would look like learning
+            if settings.setdefault(name, value) != value:
+                raise FileExistsError(
+                    f"{folder}: was scored with {name} {value}, and an earlier step with {settings[name]}; "
+                    "choose another output"
+                )
+        scores = summarize(results.sets[test])["per_word"]
         rows += [{"word": word, "step": step, **values} for word, values in scores.items()]
 
     curves = pd.DataFrame(rows).sort_values(["word", "step"])
     order = acquisition_order(curves)
-    write_sheet(output / "curves.csv", curves)
-    write_sheet(output / "order.csv", order)
+    write_sheet(output / "curves.csv", curves.to_dict("records"))
+    write_sheet(output / "order.csv", order.to_dict("records"))
     for page, first in enumerate(range(0, len(order), _WORDS_A_PICTURE), 1):
-        picture = learning_curves(curves, order["word"].tolist()[first : first + _WORDS_A_PICTURE])
-        (output / ("curves.png" if page == 1 else f"curves-{page}.png")).write_bytes(picture)
+        picture = png(learning_curves(curves, order["word"].tolist()[first : first + _WORDS_A_PICTURE]))
+        with new_file(output / ("curves.png" if page == 1 else f"curves-{page}.png")) as file:
+            file.write_bytes(picture)
     return order
 
 
@@ -73,6 +83,11 @@ def _digest(results: Results) -> str | None:
     return results.report["system"].get("digest")
 
 
+def _settings(results: Results) -> dict[str, str]:
+    found = results.report | results.report["system"]
+    return {name: found[name] for name in ("precision", "device") if name in found} | found["versions"]
+
+
 def _checkpoints(run: Path, steps: Sequence[int] | None) -> dict[int, Path]:
     if not run.is_dir():
         raise FileNotFoundError(f"{run}: no such folder; give the --output_dir of a training run")
@@ -90,12 +105,12 @@ def _checkpoints(run: Path, steps: Sequence[int] | None) -> dict[int, Path]:
 
 def _claim(output: Path, about: dict[str, object]) -> None:
     """It must be new, empty, or hold curves that were made in the same way."""
-    file, content = output / _ABOUT, json.dumps(about, indent=2) + "\n"
+    file = output / _ABOUT
     if file.exists():
-        if file.read_text(encoding="utf-8") != content:
+        with reading(file, json.JSONDecodeError):
+            found = json.loads(file.read_bytes())
+        if found != about:
             raise FileExistsError(f"{output}: holds curves of another test, data or precision; choose another output")
-    elif output.is_file() or (output.exists() and any(output.iterdir())):
-        raise FileExistsError(f"{output}: already exists and is not an empty folder; choose another output")
     else:
-        output.mkdir(parents=True, exist_ok=True)
-        file.write_text(content, encoding="utf-8")
+        with new_folder(output) as folder:
+            (folder / _ABOUT).write_text(json.dumps(about, indent=2) + "\n", encoding="utf-8")

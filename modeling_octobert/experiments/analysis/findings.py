@@ -1,10 +1,11 @@
 """Holds the four findings of Ma, Pan and Chai (2023) against our fits."""
 
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .columns import LABELS
-from .regression import ALPHA, is_clear
+from .regression import CLEAR, is_clear
 from .studies import Study
 
 _SMALL = 0.2  # a standardised beta that still counts as "hardly"
@@ -29,10 +30,15 @@ _CLAIMS = [
 ]
 
 RULE = (
-    "Cells give the standardised beta and its 95% interval. An effect is clear if p_holm and p_robust are both below "
-    f"{ALPHA}. A clear effect replicates the finding or contradicts it, by its sign. A finding of hardly any effect "
-    f"replicates if the interval lies within ±{_SMALL}, and is otherwise contradicted by a clear effect."
+    "Cells give the verdict, the standardised beta and its 95% interval. A clear effect replicates the finding or "
+    "contradicts it, by its sign; any other leaves it undecided. A finding of hardly any effect replicates if the "
+    f"interval lies within ±{_SMALL}, and is otherwise contradicted by a clear effect."
 )
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    beta: str
 
 
 def verdict(row: Any, sign: int) -> str:
@@ -43,18 +49,22 @@ def verdict(row: Any, sign: int) -> str:
     return "replicates" if row.beta * sign > 0 else "contradicted"
 
 
-def findings(studies: Sequence[Study]) -> list[list[str]]:
-    """A header, and a row for each claim that some study could test."""
+def findings(studies: Sequence[Study]) -> Iterator[tuple[str, list[Verdict | None]]]:
+    """Each claim that some study could test, and what each study says of it."""
     fits = [{(row.predictor, row.outcome): row for row in study.regression.itertuples()} for study in studies]
-    grid = [["The paper's finding", *(f"{study.title} ({len(study.fitted)} words)" for study in studies)]]
     for number, predictor, outcome, sign in _CLAIMS:
-        rows = [fit.get((predictor, outcome)) for fit in fits]
-        cells = [f"{r.beta:z.2f} [{r.beta_low:z.2f}, {r.beta_high:z.2f}] {verdict(r, sign)}" if r else "" for r in rows]
-        if any(cells):
-            grid.append([f"{number}. {LABELS[predictor]} {_DIRECTIONS[sign]} {LABELS[outcome]}", *cells])
-    return grid
+        verdicts = [
+            Verdict(verdict(row, sign), f"{row.beta:z.2f} [{row.beta_low:z.2f}, {row.beta_high:z.2f}]") if row else None
+            for row in (fit.get((predictor, outcome)) for fit in fits)
+        ]
+        if any(verdicts):
+            yield f"{number}. {LABELS[predictor]} {_DIRECTIONS[sign]} {LABELS[outcome]}", verdicts
 
 
-def findings_markdown(studies: Sequence[Study]) -> str:
-    header, *rows = findings(studies)
-    return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
+def findings_markdown(studies: Sequence[Study], notes: Sequence[str]) -> str:
+    """A page by itself. `notes` say what was analysed."""
+    header = ["The paper's finding", *(f"{study.title} ({len(study.fitted)} words)" for study in studies)]
+    rows = [[claim, *(f"{v.beta} {v.verdict}" if v else "" for v in verdicts)] for claim, verdicts in findings(studies)]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
+    sources = "".join("- " + re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(note.split())) + "\n" for note in notes)
+    return f"# The findings of Ma, Pan and Chai (2023), tested again\n\n{sources}\n{CLEAR} {RULE}\n\n{table}"

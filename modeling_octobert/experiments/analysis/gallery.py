@@ -1,43 +1,75 @@
-"""Chooses the cases that a report shows, and reads their photos."""
+"""Chooses the cases that a report shows, and cuts their pictures."""
 
 import io
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
 
 from grounded_perplexity.scores import CORRECT_IOU
 
 from ...evaluation.results import Record, Results
 from ...model.photos import load_photo
-from .corpus import covered_share, photo_column
+from .corpus import box_shares, covered_share, photo_column
 
 _CASES = 8  # of each kind
-_THUMBNAIL = (400, 400)
+_THUMBNAIL, _CLOSE_UP = (400, 400), (160, 160)
+_SMALL = 0.15  # of the photo's longer side: about 40 pixels on the page
+
+
+class Exhibit(NamedTuple):
+    case: Record
+    photo: bytes  # JPEG
+    close_up: bytes | None
+    gold: list[list[float]]  # boxes, in percent of the photo's sides
+    predicted: list[list[float]]
 
 
 def choose_cases(results: Results) -> dict[str, list[Record]]:
     """The extremes of each kind, under its title. Within a kind no word and no photo comes twice."""
     cases = results.sets.get("seen_test") or results.sets["wide_test"]
+    cases = [case for case in cases if "iou_any" in case] or cases  # one with no gold box would have it easier
     kinds = {"Best": _first(cases, _badness), "Worst": _first(cases, lambda case: -_badness(case))}
-    if {"rank", "iou_any"} <= cases[0].keys():
-        for title, pool in (("", cases), (": unseen words", results.sets.get("unseen_test", []))):
-            misnamed = (case for case in pool if case["rank"] > 1 and case["iou_any"] >= CORRECT_IOU)
-            kinds[f"Located but misnamed{title}"] = _first(misnamed, lambda case: -_gain(case))
-        missed = (case for case in cases if case["rank"] == 1 and case["iou_any"] < CORRECT_IOU)
-        kinds["Named but not located"] = _first(missed, lambda case: (case["iou_any"], case["log_ppl"]))
+    for title, pool in (("", cases), (": unseen words", results.sets.get("unseen_test", []))):
+        misnamed = (case for case in pool if case.get("rank", 1) > 1 and case.get("iou_any", 0) >= CORRECT_IOU)
+        kinds[f"Located but misnamed{title}"] = _first(misnamed, lambda case: -_gain(case))
+    missed = (case for case in cases if case.get("rank") == 1 and case.get("iou_any", 1) < CORRECT_IOU)
+    kinds["Named but not located"] = _first(missed, lambda case: (case["iou_any"], case["log_ppl"]))
     return {title: chosen for title, chosen in kinds.items() if chosen}
 
 
-def thumbnails(data: Path, gallery: Mapping[str, list[Record]]) -> dict[str, bytes]:
-    """A small JPEG of each photo."""
-    files = {}
-    for photo_id, file in photo_column(data, {c["photo_id"] for cases in gallery.values() for c in cases}, "image"):
-        photo, stream = load_photo(file), io.BytesIO()
-        photo.thumbnail(_THUMBNAIL)
-        photo.save(stream, "JPEG", quality=80)
-        files[photo_id] = stream.getvalue()
-    return files
+def exhibits(data: Path, gallery: Mapping[str, list[Record]]) -> dict[str, list[Exhibit]]:
+    files = dict(photo_column(data, {case["photo_id"] for cases in gallery.values() for case in cases}, "image"))
+    return {title: [_exhibit(c, load_photo(files[c["photo_id"]])) for c in cases] for title, cases in gallery.items()}
+
+
+def close_up_box(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -> tuple[float, ...] | None:
+    """A square of the photo around the smallest box, if that is too small to make out."""
+    small = [box for box in boxes_xyxy if max(box[2] - box[0], box[3] - box[1]) < _SMALL * max(width, height)]
+    if not small:
+        return None
+    x0, y0, x1, y1 = min(small, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))
+    side = min(1.6 * max(x1 - x0, y1 - y0), width, height)
+    left, top = np.clip([(x0 + x1 - side) / 2, (y0 + y1 - side) / 2], 0, [width - side, height - side])
+    return left, top, min(left + side, width), min(top + side, height)
+
+
+def _exhibit(case: Record, photo: Image.Image) -> Exhibit:
+    size = case["width"], case["height"]
+    square = close_up_box(case["gold_boxes"], *size)
+    close_up = _jpeg(photo.resize(_CLOSE_UP, box=square)) if square else None
+    gold, predicted = ((100 * box_shares(case.get(key, []), *size)).tolist() for key in ("gold_boxes", "boxes"))
+    photo.thumbnail(_THUMBNAIL)
+    return Exhibit(case, _jpeg(photo), close_up, gold, predicted)
+
+
+def _jpeg(picture: Image.Image) -> bytes:
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=80)
+    return stream.getvalue()
 
 
 def _badness(case: Record) -> float:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -51,8 +52,10 @@ def _load(source: str | None, precision: str) -> MaskedLM:
 
 
 def _digest(system: MaskedLM) -> str:
-    """Of the weights as they are used, so that it also tells precisions apart."""
-    digest = hashlib.sha256()
+    """Of all that shapes a score. The weights tell a Hub model's revisions apart."""
+    about = {key: value for key, value in system.about.items() if key != "model" or "digest" not in system.about}
+    libraries = [version(name) for name in ("torch", "transformers", "tokenizers")]
+    digest = hashlib.sha256(json.dumps([about, system.backend.model.device.type, libraries], sort_keys=True).encode())
     for weight in system.backend.model.parameters():
         digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:20]

@@ -1,39 +1,49 @@
 """Reads people's ratings of words: the Glasgow Norms, the MRC database, or a table with named columns."""
 
-import csv
-import io
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice, zip_longest
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
+from dataset_builder.faults import brief
 from dataset_builder.gova_words import fold
+from dataset_builder.sheets import read_rows
 
 from .columns import RATINGS
 from .spelling import spellings
 
 _NAMES = {
-    "word": ("word", "words"),
     "familiarity": ("familiarity", "fam"),
     "concreteness": ("concreteness", "conc", "cnc"),
     "imageability": ("imageability", "imagability", "imag", "img"),
 }
 _MEAN = {"m", "mean", "avg", "average", "rating"}
 _UNRATED = {"", "-", "\u2013", "\u2014", ".", "na", "n/a", "#n/a", "nan", "null", "none"}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?")
-_HEADER_WITHIN = 50  # rows
+_NUMBER = re.compile(r"[+-]?(\d{1,20}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
+_SUMMARY = re.compile(
+    r"((grand|overall|column|sub) ?)?"
+    r"(totals?|sums?|count|n|means?|averages?|avg|median|min(imum)?|max(imum)?"
+    r"|s\.?d|std|std?\.? ?dev|standard deviation)"
+    r"[.:]?( ?\(n ?=.*\))?"
+)
 
-Row = tuple[int, list[str]]  # its line, and its cells
+
+class _Rated(NamedTuple):
+    line: int
+    word: str
+    cells: dict[str, str]  # by scale, without those that are blank
 
 
 @dataclass(frozen=True)
 class Norms:
     scales: list[str]  # those of RATINGS that the file has
     entries: dict[str, dict[str, list[float]]]  # word, scale, and its rating in each row that has one
+    summaries: list[str]  # the rows that were left out as totals or means
 
     def entry_for(self, word: str) -> str:
         """The spelling with the most ratings, or the word's own in a tie. A sense, as "pan (pot)", is never taken."""
@@ -48,66 +58,68 @@ class Norms:
 
 
 def read_norms(file: Path) -> Norms:
-    try:
-        header, rows = _table(file, file.read_text(encoding="utf-8-sig"))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise ValueError(f"{file}: is not a table in UTF-8 text; save it as CSV UTF-8 ({error})") from error
-    meanings = [_meaning(name) for name in header]
-    if twice := [name for name in _NAMES if meanings.count(name) > 1]:
-        raise ValueError(f"{file}: has {meanings.count(twice[0])} columns for {twice[0]}; keep one")
-    cells: dict[str, list[tuple[str, int, float]]] = defaultdict(list)
-    for line, row in rows:
-        if any(row[len(header) :]):
-            raise ValueError(f"{file}, line {line}: has more cells than the header; is a decimal comma unquoted?")
-        named = dict(zip(meanings, row, strict=False))
-        if not named.get("word") or _is_header(row):
-            continue
-        for scale in RATINGS:
-            if (cell := named.get(scale, "").lower().replace(",", ".").replace("\u2212", "-")) in _UNRATED:
-                continue
-            if not _NUMBER.fullmatch(cell):
-                raise ValueError(f"{file}, line {line}: {scale} must be a number or blank, got {named[scale]!r}")
-            cells[scale].append((fold(named["word"]), line, float(cell)))
+    rows, summaries = list(_rated_rows(file)), []
+    while rows and _SUMMARY.fullmatch(fold(rows[-1].word)):  # elsewhere, "total" and "mean" are words like any other
+        summaries.append(rows.pop())
+    rated = [(row, {scale: _number(file, row, scale) for scale in row.cells}) for row in rows]
+    plain = [max(values.values()) for row, values in rated if not _SUMMARY.fullmatch(fold(row.word))]
+    ceiling = 2 * max(map(abs, plain), default=math.inf)  # unless their figures are off the scale
+    summaries += [row for row, values in rated if max(values.values()) > ceiling]
+    rated = [(row, values) for row, values in rated if max(values.values()) <= ceiling]
 
-    entries: dict[str, dict[str, list[float]]] = {}
-    for scale, found in cells.items():
-        negative = {value: line for _, line, value in found if value < 0}
+    entries: dict[str, dict[str, list[float]]] = defaultdict(dict)
+    for scale in RATINGS:
+        found = [(row, values[scale]) for row, values in rated if scale in values]
+        negative = {value: row.line for row, value in found if value < 0}
         if len(negative) == 1:
             [(value, line)] = negative.items()
             raise ValueError(f"{file}, line {line}: a {scale} of {value:g} looks like a code for unrated; blank it")
-        for word, _, value in found:
+        for row, value in found:
             if value or negative:  # 0 means unrated, unless the scale runs through it
-                entries.setdefault(word, {}).setdefault(scale, []).append(value)
+                entries[fold(row.word)].setdefault(scale, []).append(value)
     if not entries:
-        raise ValueError(f"{file}: has a header but no row with both a word and a rating")
-    return Norms([scale for scale in RATINGS if any(scale in entry for entry in entries.values())], entries)
+        raise ValueError(
+            f"{file}: has no row with both a word and a rating; expected a header such as word,{','.join(RATINGS)}"
+        )
+    scales = [scale for scale in RATINGS if any(scale in entry for entry in entries.values())]
+    return Norms(scales, dict(entries), [f"{brief(row.word)} on line {row.line}" for row in sorted(summaries)])
 
 
-def _meaning(name: str) -> str:
-    """Of "CNC", "Conc.M" or "Mean concreteness (1-7)". A column such as "CNC SD" means nothing here."""
-    parts = [part for part in re.findall(r"[^\W_]+", re.sub(r"\(\s*\d.*\)", "", name.lower())) if part not in _MEAN]
-    return next((meaning for meaning, names in _NAMES.items() if " ".join(parts) in names), "")
+def _rated_rows(file: Path) -> Iterator[_Rated]:
+    joined: dict[str, str] = {}
+    for index, row in enumerate(read_rows(file, {"word": ["words"]}, required=["word"])):
+        if row.fault:
+            raise ValueError(f"{row.place}: {row.fault}")
+        cells = {heading: str(cell).strip() for heading, cell in row.cells.items()}
+        if {"m", "sd"} <= {cell.lower() for cell in cells.values()}:  # Glasgow: a scale stands over M, SD, N
+            joined = joined if index else _joined_headings(cells)
+            continue
+        columns = [(scale, cell) for heading, cell in cells.items() if (scale := _scale(joined.get(heading, heading)))]
+        scales = [scale for scale, _ in columns]
+        if twice := [scale for scale in scales if scales.count(scale) > 1]:
+            raise ValueError(f"{file}: has {scales.count(twice[0])} columns for {twice[0]}; keep one")
+        given = {scale: cell for scale, cell in columns if cell.lower() not in _UNRATED}
+        if given and "word" in row.known:
+            yield _Rated(row.number, str(row.known["word"]), given)
 
 
-def _is_header(cells: list[str]) -> bool:
-    meanings = set(map(_meaning, cells))
-    return "word" in meanings and not meanings.isdisjoint(RATINGS)
+def _joined_headings(second_row: dict[str, str]) -> dict[str, str]:
+    joined, scale = {}, ""
+    for heading, below in second_row.items():
+        scale = scale if re.fullmatch(r"column \d+", heading) else heading  # as `read_rows` names a blank heading
+        joined[heading] = f"{scale} {below}"
+    return joined
 
 
-def _table(file: Path, text: str) -> tuple[list[str], list[Row]]:
-    """The column names, and the rows below them. The separator is the one that makes a header of some line."""
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row]))
-        if header := next((cells for _, cells in islice(rows, _HEADER_WITHIN) if _is_header(cells)), None):
-            body = list(rows)
-            if text.count('"') % 2:  # the rows after it would be read as one cell
-                raise ValueError(f"{file}: has a quotation mark that is never closed")
-            if body and {"m", "sd"} <= {cell.lower() for cell in body[0][1]}:  # Glasgow: a scale stands over M, SD, N
-                pairs = list(zip_longest(header, body.pop(0)[1], fillvalue=""))
-                scales: Iterator[str] = accumulate((above for above, _ in pairs), lambda left, name: name or left)
-                header = [f"{s} {below}" if below else above for s, (above, below) in zip(scales, pairs, strict=True)]
-            return header, body
-    raise ValueError(
-        f"{file}: no row names a word column and a rating; expected a header such as word,{','.join(RATINGS)}"
-    )
+@lru_cache(4096)
+def _scale(heading: str) -> str | None:
+    """Of "CNC", "Conc.M" or "Mean concreteness (1-7)". A column such as "CNC SD" has none."""
+    parts = re.findall(r"[^\W_]+", re.sub(r"\(\s*\d[^()]*\)", "", heading.lower()))
+    name = " ".join(part for part in parts if part not in _MEAN and not part.isdigit())  # a repeated one has a number
+    return next((scale for scale, names in _NAMES.items() if name in names), None)
+
+
+def _number(file: Path, row: _Rated, scale: str) -> float:
+    if not _NUMBER.fullmatch(text := row.cells[scale].lower().replace(",", ".").replace("\u2212", "-")):
+        raise ValueError(f"{file}, line {row.line}: {scale} must be a number or blank, got {brief(row.cells[scale])}")
+    return float(text)

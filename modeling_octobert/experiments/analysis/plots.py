@@ -3,68 +3,85 @@
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .columns import LABELS
-from .regression import ALPHA, is_clear
+from .columns import LABELS, is_share, lower_is_better
+from .regression import ALPHA, hardness, is_clear
 from .studies import Study
 
+PANEL_WIDTH, PANEL_TEXT = 176, 11  # in pixels of the page: two panels fit on a phone
+
 _BLUE, _ORANGE = "#0072b2", "#d55e00"
-_STRONGEST = 8  # the -log10 p at which the colour is full
+_SHADES = ListedColormap(colormaps["RdBu_r"](np.linspace(0.2, 0.8, 255)))  # light enough for dark text
+_STRENGTH = Normalize(-8, 8)  # the -log10 p at which the colour is full
 _CURVE_COLUMNS = 8
 
 
-def heat_map(study: Study) -> bytes:
-    outcomes, predictors = _axes(study)
-    figure = Figure(figsize=(2.6 + 1.05 * len(predictors), 1.4 + 0.65 * len(outcomes)), layout="constrained")
+def shade(row: Any) -> str:
+    """Of a row of the regression. Red is harder, whichever way its outcome runs."""
+    return to_hex(_SHADES(_STRENGTH(hardness(row))))
+
+
+def heat_map(study: Study, title: str) -> Figure:
+    outcomes, predictors = study.outcomes, study.predictors
+    figure = Figure(figsize=(3.4 + 1.05 * max(len(predictors), 5), 1.5 + 0.65 * len(outcomes)), layout="constrained")
     axes, strength = figure.subplots(), np.full((len(outcomes), len(predictors)), np.nan)
+    labels = dict.fromkeys(np.ndindex(strength.shape), "not fitted")
     for row in study.regression.itertuples():
-        if row.p <= ALPHA:
-            y, x, evidence = outcomes.index(row.outcome), predictors.index(row.predictor), -math.log10(row.p or 1e-300)
-            strength[y, x] = math.copysign(evidence, row.beta)
-            colour = "white" if evidence > 0.6 * _STRONGEST else "black"
-            axes.text(
-                x, y, f"{row.beta:+.2f}{'*' * is_clear(row)}\n({evidence:.1f})", ha="center", va="center", c=colour
-            )
-    image = axes.imshow(strength, cmap="RdBu_r", vmin=-_STRONGEST, vmax=_STRONGEST, aspect="auto")
+        place = outcomes.index(row.outcome), predictors.index(row.predictor)
+        labels[place] = f"{row.beta:+.2f}{'*' * is_clear(row)}\n({abs(hardness(row)):.1f})" * (row.p <= ALPHA)
+        strength[place] = hardness(row) if row.p <= ALPHA else np.nan
+    for (y, x), label in labels.items():
+        axes.text(x, y, label, ha="center", va="center")
+    image = axes.imshow(strength, cmap=_SHADES, vmin=_STRENGTH.vmin, vmax=_STRENGTH.vmax, aspect="auto")
     axes.set_xticks(range(len(predictors)), [LABELS[name].replace(" ", "\n", 1) for name in predictors], fontsize=9)
-    axes.set_yticks(range(len(outcomes)), [LABELS[name] for name in outcomes])
+    rows = [f"{LABELS[name]}\n+ is {'harder' if lower_is_better(name) else 'easier'}" for name in outcomes]
+    axes.set_yticks(range(len(outcomes)), rows)
     axes.hlines(np.arange(1, len(outcomes)) - 0.5, -0.5, len(predictors) - 0.5, color="0.85", linewidth=0.8)
     axes.vlines(np.arange(1, len(predictors)) - 0.5, -0.5, len(outcomes) - 0.5, color="0.85", linewidth=0.8)
-    axes.set_title(f"{study.title} ({len(study.fitted)} fitted)", loc="left")
+    axes.set_title(f"{title}: {study.title.lower()} ({len(study.fitted)} fitted)", loc="left", parse_math=False)
     axes.set_xlabel(
         f"Standardised beta (-log10 p). Blank: p > {ALPHA}. *: survives Holm and robust errors.", fontsize=9
     )
-    figure.colorbar(image, label="-log10 p, signed", extend="both", pad=0.02)
-    return _png(figure)
+    bar = figure.colorbar(image, label="-log10 p", extend="both", pad=0.02)
+    bar.set_ticks([-8, 0, 8], labels=["8, easier", "0", "8, harder"])
+    return figure
 
 
-def scatter_plots(study: Study) -> bytes:
-    """Each outcome against each predictor alone, with its least-squares line."""
-    outcomes, predictors = _axes(study)
-    width, height = 0.8 + 1.7 * len(predictors), 0.7 + 1.7 * len(outcomes)
-    figure = Figure(figsize=(width, height))
-    figure.subplots_adjust(0.7 / width, 0.55 / height, 1 - 0.1 / width, 1 - 0.1 / height, wspace=0.08, hspace=0.08)
-    grid = figure.subplots(len(outcomes), len(predictors), sharex="col", sharey="row", squeeze=False)
-    for row in study.regression.itertuples():
-        axes = grid[outcomes.index(row.outcome), predictors.index(row.predictor)]
-        words = study.fitted[np.isfinite(study.fitted[row.outcome])]
-        x, y = words[row.predictor], words[row.outcome]
-        axes.scatter(x, y, s=10, color=_BLUE, alpha=0.6, linewidths=0)
-        axes.plot(ends := [x.min(), x.max()], np.polyval(np.polyfit(x, y, 1), ends), color=_ORANGE, linewidth=1)
-        axes.text(0.04, 0.9, f"r = {row.r:z.2f}", transform=axes.transAxes, fontsize=8)
-        axes.set(xlabel=LABELS[row.predictor], ylabel=LABELS[row.outcome])
-        axes.locator_params(nbins=3)
-        axes.margins(y=0.15)  # room for r
-        axes.label_outer()
-    return _png(figure)
+def scatter_plots(study: Study) -> dict[str, bytes]:
+    """For each predictor, each outcome against it alone. One picture each, so that a page can wrap them."""
+    words, pictures = study.fitted.replace(math.inf, math.nan), {}
+    shown = {name: words[name] * (100 if is_share(name) else 1) for name in (*study.predictors, *study.outcomes)}
+    labels = {name: LABELS[name] + ", %" * is_share(name) for name in shown}
+    height = 40 + 125 * len(study.outcomes)
+    for predictor, rows in study.regression.groupby("predictor", sort=False):
+        figure = Figure(figsize=(PANEL_WIDTH / 72, height / 72))  # so a point is a pixel of the page
+        figure.subplots_adjust(42 / PANEL_WIDTH, 36 / height, 1 - 6 / PANEL_WIDTH, 1 - 4 / height, hspace=0.08)
+        for axes, row in zip(
+            figure.subplots(len(rows), sharex=True, squeeze=False).flat, rows.itertuples(), strict=True
+        ):
+            known = shown[predictor].notna() & shown[row.outcome].notna()
+            x, y = shown[predictor][known], shown[row.outcome][known]
+            axes.scatter(x, y, s=14, color=_BLUE, alpha=0.6, linewidths=0)
+            axes.plot(ends := [x.min(), x.max()], np.polyval(np.polyfit(x, y, 1), ends), color=_ORANGE, linewidth=1.2)
+            axes.text(0.04, 0.88, f"r = {row.r:z.2f}", transform=axes.transAxes, fontsize=PANEL_TEXT)
+            axes.set_ylabel(labels[row.outcome], fontsize=PANEL_TEXT, labelpad=2)
+            axes.tick_params(labelsize=PANEL_TEXT, pad=2)
+            axes.locator_params(nbins=3)
+            axes.margins(y=0.2)  # room for r
+        axes.set_xlabel(labels[predictor], fontsize=PANEL_TEXT, labelpad=2)
+        pictures[predictor] = png(figure, dpi=144)
+    return pictures
 
 
-def learning_curves(curves: pd.DataFrame, words: Sequence[str]) -> bytes:
+def learning_curves(curves: pd.DataFrame, words: Sequence[str]) -> Figure:
     """A panel for each of `words`, on scales that all the words of `curves` share."""
     columns = min(_CURVE_COLUMNS, len(words))
     rows = math.ceil(len(words) / columns)
@@ -79,8 +96,8 @@ def learning_curves(curves: pd.DataFrame, words: Sequence[str]) -> bytes:
             axes.plot(curve["step"], top * curve["iou_any"], ".-", color=_BLUE, markersize=4)
             if place % columns == columns - 1 or place == len(words) - 1:
                 right = axes.secondary_yaxis("right")
-                right.set_ticks([0, top / 2, top], ["0", "0.5", "1"])
-                right.set_ylabel("IoU", color=_BLUE)
+                right.set_ticks([0, top / 2, top], ["0", "50", "100"])
+                right.set_ylabel("IoU Any, %", color=_BLUE)
         axes.set_title(f"{word} ({curve['cases'].iloc[0]})", fontsize=9, pad=3, y=1, parse_math=False)
         axes.set_ylim(0, top)
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
@@ -89,14 +106,10 @@ def learning_curves(curves: pd.DataFrame, words: Sequence[str]) -> bytes:
         if place % columns == 0:
             axes.set_ylabel("log PPL", color=_ORANGE)
     figure.supxlabel("Training steps. Titles give the number of cases.", fontsize=10)
-    return _png(figure)
+    return figure
 
 
-def _axes(study: Study) -> tuple[list[str], list[str]]:
-    return list(study.regression["outcome"].unique()), list(study.regression["predictor"].unique())
-
-
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure, dpi: int = 110) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=110)
+    figure.savefig(stream, format="png", dpi=dpi)
     return stream.getvalue()

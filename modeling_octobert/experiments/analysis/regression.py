@@ -1,8 +1,9 @@
 """The paper's test: regress an outcome on all predictors, and compare that fit with each one that lacks one."""
 
+import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,13 @@ from scipy.stats import zscore
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.multitest import multipletests
 
-from .columns import LABELS
+from .columns import LABELS, lower_is_better
 
 ALPHA = 0.05
+CLEAR = (
+    f"An effect is clear if its p value stays below {ALPHA} both after Holm's correction for many tests and with "
+    "robust errors."
+)
 
 _COMFORTABLE_WORDS = 10  # for each predictor
 _HIGH_VIF = 5
@@ -23,43 +28,64 @@ class CannotFit(ValueError):
     pass
 
 
+class Regression(NamedTuple):
+    table: pd.DataFrame  # a row for each outcome and predictor
+    notes: list[str]  # what a reader must know about them
+    fitted: set[str]  # the words that are in some outcome's fit
+
+
 def check_size(words: int, predictors: int) -> None:
     if words < (needed := 2 * (predictors + 1)):
         raise CannotFit(f"too few words: {words}, and a fit of {predictors} predictors needs at least {needed}")
 
 
-def regress(words: pd.DataFrame, predictors: Sequence[str], outcomes: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each outcome and predictor, and what a reader must know about them."""
+def regress(words: pd.DataFrame, predictors: Sequence[str], outcomes: Sequence[str]) -> Regression:
     check_size(len(words), len(predictors))
     varying = [name for name in predictors if _varies(words[name])]
     notes = [
         f"{LABELS[name]} is the same for every word, so it is left out." for name in predictors if name not in varying
     ]
-    rows, failures = [], []
+    rows, failures, fitted = [], [], set()
     for outcome in outcomes:
-        finite = words[np.isfinite(words[outcome])]
-        if lost := words.index.difference(finite.index).tolist():
-            notes.append(f"{LABELS[outcome]} is infinite for these words, so its fit lacks them: {', '.join(lost)}.")
+        usable, known, losses = _usable(words, varying, outcome)
+        notes += losses
         try:
-            rows += _fit(finite, varying, outcome)
+            rows += _fit(usable, known, outcome)
+            fitted |= set(usable.index)
         except CannotFit as error:
             failures.append(f"{LABELS[outcome]} was not fitted: {error}")
     if not rows:
-        raise CannotFit(failures[-1])
+        raise CannotFit(failures[-1] if failures else "its words have no scores")
     notes += [f"{failure}." for failure in failures]
 
     table = pd.DataFrame(rows)
     table.insert(list(table).index("p") + 1, "p_holm", multipletests(table["p"], method="holm")[1])
-    if len(words) < _COMFORTABLE_WORDS * len(varying):
-        notes.append(f"{len(words)} words are few for {len(varying)} predictors: p runs too small, so see p_robust.")
+    if len(fitted) < _COMFORTABLE_WORDS * (count := table["predictor"].nunique()):
+        notes.append(f"{len(fitted)} words are few for {count} predictors: p runs too small, so see p_robust.")
     if tangled := list(dict.fromkeys(table["predictor"][table["vif"] > _HIGH_VIF])):
         names = ", ".join(LABELS[name] for name in tangled)
         notes.append(f"The other predictors nearly determine these (VIF above {_HIGH_VIF}): {names}.")
-    return table, notes
+    return Regression(table, notes, fitted)
+
+
+def _usable(words: pd.DataFrame, predictors: list[str], outcome: str) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """The words and predictors of one fit, and notes on the rest. Only a word with no gold box has gaps."""
+    label, notes = LABELS[outcome], []
+    known = [name for name in predictors if words[name][words[outcome].notna()].isna().mean() <= 0.5]
+    if words[outcome].notna().any() and (rare := [LABELS[name] for name in predictors if name not in known]):
+        notes.append(f"Most words have no gold box, so the fit of {label} goes without: {', '.join(rare)}.")
+    complete = words.dropna(subset=[outcome, *known])
+    if lost := words.index.difference(complete.index).tolist():
+        notes.append(f"These words have no gold box, so the fit of {label} lacks them: {', '.join(lost)}.")
+    finite = complete[np.isfinite(complete[outcome])]
+    if lost := complete.index.difference(finite.index).tolist():
+        notes.append(f"{label} is infinite for these words, so its fit lacks them: {', '.join(lost)}.")
+    return finite, known, notes
 
 
 def _varies(values: pd.Series) -> bool:
-    return not np.allclose(values.to_numpy(), values.iloc[0], rtol=1e-9, atol=1e-12)
+    known = values.dropna().to_numpy()
+    return not np.allclose(known, known[:1], rtol=1e-9, atol=1e-12)
 
 
 def _fit(words: pd.DataFrame, predictors: list[str], outcome: str) -> list[dict[str, Any]]:
@@ -91,3 +117,8 @@ def _fit(words: pd.DataFrame, predictors: list[str], outcome: str) -> list[dict[
 def is_clear(row: Any) -> bool:
     """Whether an effect survives both the correction for many tests and the robust errors."""
     return bool(row.p_holm < ALPHA and row.p_robust < ALPHA)
+
+
+def hardness(row: Any) -> float:
+    """An effect's -log10 p: positive if more of the predictor makes the outcome worse, and negative if better."""
+    return math.copysign(math.log10(row.p or 1e-300), row.beta if lower_is_better(row.outcome) else -row.beta)

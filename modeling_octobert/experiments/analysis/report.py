@@ -2,29 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from dataset_builder.folders import new_folder
 from dataset_builder.prepared import read_manifest
+from dataset_builder.sheets import write_rows, write_sheet
 
 from ...evaluation.results import Record, read_results
-from .columns import RATINGS
+from .columns import LABELS, RATINGS
 from .findings import findings_markdown
-from .gallery import choose_cases, thumbnails
+from .gallery import choose_cases, exhibits
 from .language_model import text_log_ppl
-from .norms import read_norms
-from .plots import heat_map, scatter_plots
-from .report_page import render_page
-from .sheets import write_sheet
+from .norms import Norms, read_norms
+from .page import render_page
+from .plots import heat_map, png
 from .studies import Study, run_studies
 
 FORMAT_VERSION = 1
 
-_PREFIXES = {"seen_test": "", "wide_test": "wide_"}
+_NO_NORMS = "No --norms: people's ratings of words are not among the predictors."
+_GALLERY_COLUMNS = "kind split photo_id caption text word answer rank log_ppl iou_any".split()
 
 
 def analyze(
@@ -39,30 +41,27 @@ def analyze(
     """Writes `output` whole or not at all. Returns the studies, and the notes that concern them all."""
     norms = read_norms(norms_file) if norms_file else None
     results = read_results(results_folder)
-    if (fingerprint := read_manifest(data)["fingerprint"]) != results.report["data"]["fingerprint"]:
+    manifest = read_manifest(data)
+    if (fingerprint := manifest["fingerprint"]) != results.report["data"]["fingerprint"]:
         raise ValueError(f"{results_folder}: was evaluated on other data than {data}; give the same --data")
     with new_folder(output) as folder:
         language_model = partial(text_log_ppl, source=roberta, precision=precision, cache=cache)
         studies, failures = run_studies(results, data, norms, language_model)
 
-        notes = [f"Norms: {norms_file.name}." if norms_file else "No --norms: only the other five predictors are used."]
-        if norms and (absent := [scale for scale in RATINGS if scale not in norms.scales]):
-            notes.append(f"The norms have no {' or '.join(absent)}, so the fits go without.")
+        notes = _norms_notes(norms, norms_file.name) if norms and norms_file else [_NO_NORMS]
         notes.append(f"RoBERTa log PPL is by {roberta or 'roberta-base as released; the paper fine-tuned it first'}.")
         if "wide_test" not in results.sets:
-            notes.append("The results have no wide_test; for more words, evaluate with --splits seen_test wide_test.")
+            notes.append("The results have no wide word set; for more words, evaluate with --splits wide_test too.")
         notes += failures
 
-        heat_maps = {study.test: heat_map(study) for study in studies}
         for study in studies:
             _write_study(folder, study)
-            (folder / f"{_PREFIXES[study.test]}predictors.png").write_bytes(heat_maps[study.test])
+            (folder / f"{study.prefix}predictors.png").write_bytes(png(heat_map(study, results.name)))
         gallery = choose_cases(results)
-        write_sheet(folder / "gallery.csv", _gallery_sheet(gallery))
-        (folder / "findings.md").write_text(findings_markdown(studies), encoding="utf-8")
-        plots, photos = {study.test: scatter_plots(study) for study in studies}, thumbnails(data, gallery)
-        shown = [f"Results: {results.folder.resolve().name}, on the prepared data {fingerprint}.", *notes]
-        page = render_page(results, studies, shown, gallery, heat_maps=heat_maps, scatter_plots=plots, photos=photos)
+        write_sheet(folder / "gallery.csv", _gallery_rows(gallery))
+        sources = [f"System: {results.name}, on the prepared data {fingerprint} ({manifest['source']}).", *notes]
+        (folder / "findings.md").write_text(findings_markdown(studies, sources), encoding="utf-8")
+        page = render_page(results, studies, sources, exhibits(data, gallery))
         (folder / "report.html").write_text(page, encoding="utf-8")
         about = {
             "format_version": FORMAT_VERSION,
@@ -75,19 +74,27 @@ def analyze(
     return studies, notes
 
 
+def _norms_notes(norms: Norms, name: str) -> list[str]:
+    notes = [f"Norms, which are people's ratings of words: {name}."]
+    if absent := [scale for scale in RATINGS if scale not in norms.scales]:
+        notes.append(f"The norms have no {' or '.join(absent)}, so the fits go without.")
+    if norms.summaries:
+        notes.append(f"Rows of the norms that are taken for summaries, not words: {', '.join(norms.summaries)}.")
+    return notes
+
+
 def _write_study(folder: Path, study: Study) -> None:
-    prefix, unrated = _PREFIXES[study.test], study.words.drop(study.fitted.index).filter(list(RATINGS)).isna()
-    write_sheet(folder / f"{prefix}words.csv", study.fitted.reset_index())
-    write_sheet(folder / f"{prefix}regression.csv", study.regression)
-    left_out = [(word, " ".join(lacks.index[lacks])) for word, lacks in unrated.iterrows()]
-    write_sheet(folder / f"{prefix}left_out.csv", pd.DataFrame(left_out, columns=["word", "lacks"]))
+    """In all_words.csv a blank is unknown and "inf" is infinite, so that it sorts as the page does."""
+    every = study.words.reset_index().astype(object).replace(math.inf, "inf")
+    for name, table in (("all_words", every), ("words", study.fitted.reset_index()), ("regression", study.regression)):
+        write_sheet(folder / f"{study.prefix}{name}.csv", table.to_dict("records"))
+    gaps = ~np.isfinite(study.words[~study.words["fitted"]].filter(list(LABELS)))
+    with (folder / f"{study.prefix}left_out.csv").open("w", encoding="utf-8", newline="") as stream:
+        write_rows(stream, [["word", "lacks"], *([word, " ".join(gap.index[gap])] for word, gap in gaps.iterrows())])
 
 
-def _gallery_sheet(gallery: Mapping[str, list[Record]]) -> pd.DataFrame:
-    rows = [
-        {"kind": title, **case, "answer": " ".join(word["word"] for word in case.get("words", [])[:1])}
-        for title, cases in gallery.items()
-        for case in cases
-    ]
-    columns = ["kind", "split", "photo_id", "caption", "text", "word", "answer", "rank", "log_ppl", "iou_any"]
-    return pd.DataFrame(rows, columns=columns)
+def _gallery_rows(gallery: Mapping[str, list[Record]]) -> Iterator[Record]:
+    for title, cases in gallery.items():
+        for case in cases:
+            row = case | {"kind": title, "answer": " ".join(word["word"] for word in case.get("words", [])[:1])}
+            yield {column: row.get(column) for column in _GALLERY_COLUMNS}

@@ -10,41 +10,55 @@ from grounded_perplexity.scores import summarize
 
 from ...evaluation.results import Record, Results
 from ...evaluation.wide import MIN_PHOTOS
-from .columns import OUTCOMES, PREDICTORS, RATINGS
+from .columns import OUTCOMES, PREDICTORS, RATINGS, SCENE, TEXT
 from .corpus import scene_predictors, unigram_log_ppl
+from .glossary import TESTS
 from .norms import Norms
 from .regression import CannotFit, check_size, regress
 
-TITLES = {"seen_test": "Seen words", "wide_test": "Wide word set"}
+_PREFIXES = {"seen_test": "", "wide_test": "wide_"}  # the tests that are studied, and how their files' names begin
 
 
 @dataclass(frozen=True)
 class Study:
     test: str
-    words: pd.DataFrame  # every word of the test, rated or not
+    words: pd.DataFrame  # every word of the test, and whether it is "fitted"
     regression: pd.DataFrame
     notes: list[str]
 
     @property
     def title(self) -> str:
-        return TITLES[self.test]
+        return TESTS[self.test].label
+
+    @property
+    def prefix(self) -> str:
+        return _PREFIXES[self.test]
 
     @property
     def fitted(self) -> pd.DataFrame:
-        return _rated(self.words)
+        return self.words[self.words["fitted"]].drop(columns="fitted")
+
+    @property
+    def predictors(self) -> list[str]:
+        return [name for name in PREDICTORS if name in set(self.regression["predictor"])]
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [name for name in OUTCOMES if name in set(self.regression["outcome"])]
 
 
 def run_studies(
     results: Results, data: Path, norms: Norms | None, text_log_ppl: Callable[[Sequence[Record]], list[float]]
 ) -> tuple[list[Study], list[str]]:
     """A study of each test that can be fitted, and why any other cannot."""
-    predictors = [name for name in PREDICTORS if name not in RATINGS or (norms and name in norms.scales)]
     tables, failures, studies = {}, [], []
-    for test in filter(results.sets.__contains__, TITLES):
+    for test in filter(results.sets.__contains__, _PREFIXES):
         words = _scores_and_ratings(results.sets[test], norms)
+        boxed = any(case["gold_boxes"] for case in results.sets[test])
+        predictors = [*(norms.scales if norms else []), *TEXT, *(SCENE if boxed else [])]
         try:
             check_size(len(_rated(words)), len(predictors))  # before RoBERTa is loaded
-            tables[test] = words
+            tables[test] = words, predictors
         except CannotFit as error:
             unrated = len(words) - len(_rated(words))
             failures.append(f"{test}: {error}" + f" (the norms lack {unrated} of its {len(words)})" * bool(unrated))
@@ -53,13 +67,14 @@ def run_studies(
         values = pd.DataFrame(scene_predictors(data, cases)).assign(roberta_log_ppl=text_log_ppl(cases))
         means = values.groupby([pd.Series(case[key] for case in cases) for key in ("split", "word")]).mean()
         unigram = pd.Series(unigram_log_ppl(data, {case["word"] for case in cases}))
-        for test, words in tables.items():
+        for test, (words, predictors) in tables.items():
             outcomes = [name for name in OUTCOMES if name in words]
             words = words.join(means.loc[test]).assign(unigram_log_ppl=unigram)
             words = words[["cases", "photos", *["rated_as"] * bool(norms), *predictors, *outcomes]]
             try:
-                regression, notes = regress(_rated(words), predictors, outcomes)
-                studies.append(Study(test, words, regression, _word_notes(words, norms) + notes))
+                table, notes, fitted = regress(_rated(words), predictors, outcomes)
+                words["fitted"] = words.index.isin(fitted)
+                studies.append(Study(test, words, table, _word_notes(words, norms) + notes))
             except CannotFit as error:
                 failures.append(f"{test}: {error}")
     if not studies:
@@ -81,14 +96,17 @@ def _scores_and_ratings(cases: Sequence[Record], norms: Norms | None) -> pd.Data
 
 
 def _word_notes(words: pd.DataFrame, norms: Norms | None) -> list[str]:
-    fitted = _rated(words)
+    fitted = words[words["fitted"]]
     lists = {f"Fitted, but tested on under {MIN_PHOTOS} photos": fitted.index[fitted["photos"] < MIN_PHOTOS].tolist()}
     if norms:
         lists |= {
-            "Left out for lack of a rating": words.index.difference(fitted.index).tolist(),
+            "Left out for lack of a rating": words.index.difference(_rated(words).index).tolist(),
             "Rated under another spelling": [
                 f"{w} as {other}" for w, other in fitted["rated_as"].items() if w != other
             ],
             "Rated differently in several rows, whose mean is used": list(filter(norms.is_averaged, fitted.index)),
         }
-    return [f"{title} ({len(names)}): {', '.join(names)}." for title, names in lists.items() if names]
+    notes = [f"{title} ({len(names)}): {', '.join(names)}." for title, names in lists.items() if names]
+    if "box_size" not in words:
+        notes.append(f"No case has a gold box, so these are unknown: {', '.join(SCENE.values())}.")
+    return notes

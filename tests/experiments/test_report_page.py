@@ -1,0 +1,235 @@
+"""The analysis report in Chromium: it stands alone, agrees with its files, and can be read anywhere."""
+
+import json
+import math
+import re
+import shutil
+
+import pytest
+from planted import NUISANCE, RATINGS, SEEN, WIDTHS, Planted, analyze, make_world, sheet
+
+from modeling_octobert.evaluation import evaluate_system
+from modeling_octobert.experiments.analysis.columns import LABELS
+from modeling_octobert.experiments.analysis.glossary import TERMS
+from modeling_octobert.experiments.analysis.plots import PANEL_TEXT, PANEL_WIDTH
+
+KEYS = {term.label: key for key, term in TERMS.items()}
+PERCENT = {"iou_any", "iou_all", "acc_all", "hr_at_1", "ghr_at_1_all", "box_size"}
+PHONE, PAPER = 390, 718  # the latter is A4 within its margins
+
+
+class Report:
+    def __init__(self, driver, file, width=1100, media="screen"):
+        self.driver = driver
+        metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width == PHONE}
+        driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media})
+        driver.get(file.as_uri())
+
+    def read(self, selector, value="e.textContent"):
+        script = f"return [...document.querySelectorAll(arguments[0])].map(e => {value})"
+        return self.driver.execute_script(script, selector)
+
+    def table(self, name):
+        """Rows of cells, each as its text and its small print."""
+        parts = "[c.textContent.slice(0, c.textContent.length - note.length), note]"
+        cell = f"{{ const note = c.querySelector('small')?.textContent ?? ''; return {parts} }}"
+        return self.read(f"#{name} tr", f"[...e.cells].map(c => {cell})")
+
+    def sort(self, name, heading):
+        place = [text for text, _ in self.table(name)[0]].index(heading)
+        self.driver.find_elements("css selector", f"#{name} button")[place].click()
+        return self.read(f"#{name} tbody th")
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    pytest.importorskip("selenium")
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    from browser import chromium
+
+    with chromium(tmp_path_factory.mktemp("profile")) as page:
+        yield page.driver
+
+
+@pytest.fixture
+def world(tmp_path_factory, towers):
+    return make_world(tmp_path_factory.getbasetemp(), towers)
+
+
+@pytest.fixture
+def alone(world, tmp_path):
+    return shutil.copy(world.analysis / "report.html", tmp_path / "alone.html")
+
+
+def key_of(heading):
+    key = KEYS[heading.removesuffix(", %")]
+    assert heading.endswith(", %") == (key in PERCENT)
+    return key
+
+
+def agrees(text, key, value):
+    """To the digits that the page shows."""
+    if isinstance(value, bool):
+        return text == ("yes" if value else "no")
+    if isinstance(value, str) or not math.isfinite(value):
+        return text == (value if isinstance(value, str) else "∞" if value == math.inf else "")
+    if key.split("_")[0] == "p":
+        return float(text) == pytest.approx(value, rel=0.051)
+    scale, tolerance = (100, 0.0501) if key in PERCENT else (1, 0.00501)
+    return float(text.replace(",", "")) == pytest.approx(scale * value, abs=tolerance)
+
+
+def assert_agrees_with_files(page, results, analysis):
+    scores = json.loads((results / "scores.json").read_text())["scores"]
+    (_, *headings), *rows = page.table("scores-table")
+    assert {KEYS[row[0][0]] for row in rows} == scores.keys()
+    for (test, _), *cells in rows:
+        for key, (text, _) in zip((key_of(heading) for heading, _ in headings), cells, strict=True):
+            value = scores[KEYS[test]].get(key, math.nan)
+            assert agrees(text, key, math.inf if value is None else value), (test, key)
+
+    notes = json.loads((analysis / "analysis.json").read_text())["notes"]
+    assert {note for listed in notes.values() for note in listed} <= set(page.read("li"))
+    assert notes.keys() - {"all"} == {name.removesuffix("-words") for name in page.read("[id$=-words]", "e.id")}
+    for test in notes.keys() - {"all"}:
+        prefix = "wide_" * (test == "wide_test")
+        assert_study_agrees(page, test, *(sheet(analysis / f"{prefix}{n}.csv") for n in ("all_words", "regression")))
+        fitted = page.read(f"#{test}-words tbody th:not(.muted)")
+        assert fitted == sheet(analysis / f"{prefix}words.csv")["word"].tolist()
+        assert page.read(f"#{test}-words tbody th.muted") == sheet(analysis / f"{prefix}left_out.csv")["word"].tolist()
+
+    lines = [line for line in (analysis / "findings.md").read_text().splitlines() if re.match(r"\| \d", line)]
+    assert lines == [
+        f"| {claim} | {' | '.join(f'{beta} {verdict}'.strip() for verdict, beta in cells)} |"
+        for (claim, _), *cells in page.table("findings-table")[1:]
+    ]
+    gallery = sheet(analysis / "gallery.csv")
+    assert page.read("figure mark") == gallery["word"].tolist()
+    for text, case in zip(page.read("figure .scores"), gallery.to_dict("records"), strict=True):
+        for key, pattern in {"rank": r"Rank (\d+)", "log_ppl": r"PPL (\S+)\.", "iou_any": r"Any (\S+)%"}.items():
+            shown = "".join(re.findall(pattern, text))
+            assert agrees(shown, key, case[key]) or (shown == "∞" and math.isnan(case[key]))
+    assert not re.search(r"\b(nan|inf|None)\b", page.read("body", "e.innerText")[0])
+    assert all(page.read("img", "e.naturalWidth > 0"))
+
+
+def assert_study_agrees(page, test, words, regression):
+    (_, *headings), *rows = page.table(f"{test}-words")
+    keys = ["word", *(key_of(heading) for heading, _ in headings)]
+    assert sorted(keys) == sorted(words)
+    for row, expected in zip(rows, words.to_dict("records"), strict=True):
+        assert all(agrees(text, key, expected[key]) for key, (text, _) in zip(keys, row, strict=True)), row
+
+    (_, *headings), *rows = page.table(f"{test}-regression")
+    for (label, *cells), fit in zip(rows, regression.to_dict("records"), strict=True):
+        assert label == [LABELS[fit["predictor"]], f"on {LABELS[fit['outcome']]}"]
+        assert all(agrees(text, key, fit[key]) for (key, _), (text, _) in zip(headings, cells, strict=True))
+
+    (_, *headings), *rows = page.table(f"{test}-effects")
+    cells = {(KEYS[row[0][0]], KEYS[h]): cell for row in rows for (h, _), cell in zip(headings, row[1:], strict=True)}
+    for fit in regression.itertuples():
+        text, direction = cells.pop((fit.predictor, fit.outcome))
+        assert agrees(text.rstrip("*"), "beta", fit.beta)
+        assert text.endswith("*") == (max(fit.p_holm, fit.p_robust) < 0.05)
+        harder = (fit.beta > 0) == (fit.outcome != "iou_any")
+        assert direction == ("" if fit.p > 0.05 else "harder" if harder else "easier")
+    assert all(cell == ["", "not fitted"] for cell in cells.values())
+
+
+def test_it_agrees_with_its_files(driver, world, alone):
+    page = Report(driver, alone)
+    assert_agrees_with_files(page, world.results, world.analysis)
+    assert page.read("#seen_test-words tbody th.muted") == ["baby", "dog"]
+    assert page.read("h1") == ["<b>Planted</b>: word learning"]
+    assert {caption[: len(NUISANCE)] for caption in page.read(".caption")} == {NUISANCE}
+
+
+class Hopeless(Planted):
+    """It gives one word no chance, and never draws a box."""
+
+    def answer(self, photo, cases):
+        pairs = zip(super().answer(photo, cases), cases, strict=True)
+        return [answer | {"boxes": []} | ({"log_ppl": math.inf} if c.word == "gray" else {}) for answer, c in pairs]
+
+
+@pytest.mark.parametrize(
+    ("system", "outcomes"),
+    [(Planted(["log_ppl", "rank"]), {"log_ppl"}), (Planted(["boxes"]), {"iou_any"}), (Hopeless(), {"log_ppl"})],
+    ids=["only names", "only locates", "infinite"],
+)
+def test_it_agrees_without_norms_and_for_a_partial_system(driver, world, tmp_path, system, outcomes):
+    evaluate_system(system, world.data, tmp_path / "results", ["seen_test"])
+    analyze(tmp_path / "results", *world.flags, "--output", tmp_path / "out")
+    page = Report(driver, tmp_path / "out/report.html")
+    assert_agrees_with_files(page, tmp_path / "results", tmp_path / "out")
+    table = sheet(tmp_path / "out/regression.csv")
+    assert (set(table["outcome"]), len(table)) == (outcomes, 5)
+    assert len(page.read("#seen_test-words tbody tr")) == len(SEEN)
+    assert "Familiarity" not in page.read("body", "e.innerText")[0]
+    assert ("∞" in page.read("#scores-table")[0]) == isinstance(system, Hopeless)
+
+
+def test_it_explains_every_term_and_which_way_is_better(driver, alone):
+    page = Report(driver, alone)
+    explained = set(page.read("dt"))
+    for name in ("scores-table", "seen_test-effects", "seen_test-regression", "seen_test-words"):
+        (_, *headings), *rows = page.table(name)
+        labels = [] if name.endswith("words") else [row[0][0] for row in rows]
+        assert {*labels, *(text.removesuffix(", %") for text, _ in headings)} <= explained
+    better = dict(page.table("scores-table")[0][2:])
+    assert {name for name, way in better.items() if way != "higher is better"} == {
+        name for name, way in better.items() if way == "lower is better"
+    }
+    assert (better["log G-PPL Any"], better["IoU Any, %"]) == ("lower is better", "higher is better")
+
+
+def test_red_is_harder_in_every_column(driver, alone):
+    cells = Report(driver, alone).read(".effects td[style]", "[e.lastChild.textContent, e.style.backgroundColor]")
+    colours = {(way, int(red) > int(blue)) for way, rgb in cells for red, _, blue in [re.findall(r"\d+", rgb)]}
+    assert colours == {("harder", True), ("easier", False)}
+
+
+def test_sorting_shows_the_top_of_the_files_ranking(driver, world, alone):
+    page, words = Report(driver, alone), sheet(world.analysis / "all_words.csv")
+    by_familiarity = sorted(SEEN[1:], key=lambda word: RATINGS[word][0])
+    assert page.sort("seen_test-words", "Familiarity") == [*by_familiarity, "baby"]  # unrated
+    assert page.sort("seen_test-words", "Familiarity") == [*by_familiarity[::-1], "baby"]
+    for ascending in (True, False):
+        assert page.read(":has(> #seen_test-words)", "(e.scrollTop = 999, e.scrollTop)") > [50]
+        ranking = words.sort_values("log_gppl_any", ascending=ascending)["word"].tolist()
+        assert page.sort("seen_test-words", "log G-PPL Any") == ranking
+        assert page.read(":has(> #seen_test-words)", "e.scrollTop") == [0]
+    assert ranking[0] == "ball"  # infinite
+
+
+def test_on_a_phone_text_is_legible_and_labels_stay_in_view(driver, alone):
+    page = Report(driver, alone, PHONE)
+    page.read("details", "e.open = true")
+    assert page.read("html", "e.scrollWidth") == [PHONE]
+    assert min(page.read("body *", "parseFloat(getComputedStyle(e).fontSize)")) >= 11
+    assert min(page.read(".panels img", "e.clientWidth")) / PANEL_WIDTH * PANEL_TEXT >= 11
+    assert not any(page.read(".prose, .effects", "e.scrollWidth > e.clientWidth"))
+    assert all(page.read(".sortable", "(e.scrollLeft = 9999, e.scrollLeft)"))
+    for left, right in page.read("tbody th", "[e.getBoundingClientRect().left, e.getBoundingClientRect().right]"):
+        assert 0 <= left < right < PHONE / 2
+
+
+def test_on_paper_nothing_is_cut_off(driver, alone):
+    page = Report(driver, alone, PAPER, "print")
+    assert not any(page.read(".scroll", "e.scrollHeight > e.clientHeight || e.scrollWidth > e.clientWidth"))
+    assert all(page.read("td", "e.checkVisibility()"))
+
+
+def test_outlines_lie_outside_their_boxes_and_small_ones_have_a_close_up(driver, world, alone):
+    page, gallery = Report(driver, alone), sheet(world.analysis / "gallery.csv")
+    shares = page.read(".gold", "[e.offsetLeft, e.getBoundingClientRect().width / e.parentElement.offsetWidth]")
+    assert shares == [[0, pytest.approx(WIDTHS[word] / 96, abs=0.005)] for word in gallery["word"]]
+    assert set(page.read("figure:has(.close-up) mark")) == {"ball"}
+    assert min(page.read(".close-up", "e.clientWidth")) > 100
+    for selector, part in ((".gold", "null"), (".predicted", "'::after'")):
+        lines = page.read(
+            selector, f"(s => [s.borderWidth, s.outlineWidth, s.outlineOffset])(getComputedStyle(e, {part}))"
+        )
+        assert {(border, width, float(offset[:-2]) >= 0) for border, width, offset in lines} == {("0px", "2px", True)}
