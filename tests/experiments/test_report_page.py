@@ -2,12 +2,15 @@
 
 import json
 import math
+import random
 import re
 import shutil
 
 import pytest
+from PIL import Image
 from planted import NUISANCE, RATINGS, SEEN, WIDTHS, Planted, analyze, make_world, sheet
 
+from dataset_builder import prepare
 from modeling_octobert.evaluation import evaluate_system
 from modeling_octobert.experiments.analysis.columns import LABELS
 from modeling_octobert.experiments.analysis.glossary import TERMS
@@ -160,6 +163,7 @@ class Hopeless(Planted):
     ids=["only names", "only locates", "infinite"],
 )
 def test_it_agrees_without_norms_and_for_a_partial_system(driver, world, tmp_path, system, outcomes):
+    system.training_photos = {"8", "9", "elsewhere"}
     evaluate_system(system, world.data, tmp_path / "results", ["seen_test"])
     analyze(tmp_path / "results", *world.flags, "--output", tmp_path / "out")
     page = Report(driver, tmp_path / "out/report.html")
@@ -167,8 +171,31 @@ def test_it_agrees_without_norms_and_for_a_partial_system(driver, world, tmp_pat
     table = sheet(tmp_path / "out/regression.csv")
     assert (set(table["outcome"]), len(table)) == (outcomes, 5)
     assert len(page.read("#seen_test-words tbody tr")) == len(SEEN)
+    assert "Seen words: the system was trained on 2 of its photos, so scores flatter." in page.read("li")
     assert "Familiarity" not in page.read("body", "e.innerText")[0]
     assert ("∞" in page.read("#scores-table")[0]) == isinstance(system, Hopeless)
+
+
+@pytest.mark.parametrize(("boxed", "outcomes"), [(0, 1), (15, 3)])
+def test_it_agrees_where_cases_have_no_gold_boxes(driver, world, tmp_path, boxed, outcomes):
+    rng, rows = random.Random(0), ["image,text,split,phrase,box"]
+    for n, word in enumerate(SEEN[2:]):
+        for split in ("train", "test"):
+            Image.new("RGB", (96, 64), (n, len(split), 0)).save(tmp_path / f"{split}{n}.png")
+        rows += [f"train{n}.png,A {word}{'!' * k}.,train,," for k in range(rng.randint(1, 5))]
+        rows.append(f"test{n}.png,The {word}.,test,,")
+        if n < boxed:
+            rows.append(f"test{n}.png,A {word}.,test,{word},0 0 {WIDTHS[word]} {30 + n % 9}")
+            rows += [f"test{n}.png,A fox.,test,fox,{k} 40 50 60" for k in range(rng.randint(0, 3))]
+    (tmp_path / "rows.csv").write_text("\n".join(rows))
+    prepare(tmp_path / "rows.csv", tmp_path / "data", seen=SEEN[2:])
+    evaluate_system(Planted(), tmp_path / "data", tmp_path / "results", ["seen_test"])
+    analyze(tmp_path / "results", *world.flags, "--data", tmp_path / "data", "--output", tmp_path / "out")
+    page = Report(driver, tmp_path / "out/report.html")
+    assert_agrees_with_files(page, tmp_path / "results", tmp_path / "out")
+    assert page.table("scores-table")[1][1] == [str(22 + boxed), f"{boxed} with gold boxes"]
+    assert sheet(tmp_path / "out/regression.csv")["outcome"].nunique() == outcomes
+    assert bool(page.read(".gold")) == bool(boxed) and any("gold box" in note for note in page.read("li"))
 
 
 def test_it_explains_every_term_and_which_way_is_better(driver, alone):

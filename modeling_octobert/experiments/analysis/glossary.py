@@ -12,7 +12,7 @@ class Term(NamedTuple):
 
 
 TESTS = {
-    "seen_test": Term("Seen words", "Listed words that the data's training captions may use, asked on other photos."),
+    "seen_test": Term("Seen words", "Common words that are not kept out of training, asked on the test photos."),
     "unseen_test": Term(
         "Unseen words",
         "Words that are kept out of the data's training captions. A system may still have met them elsewhere.",
@@ -56,7 +56,7 @@ TERMS |= {
     "hr_at_1": Term("HR@1", "Hit rate: the cases where the hidden word is the system's first guess."),
     "iou_all": Term("IoU All", "The same overlap, of one rectangle around all gold boxes and one around the system's."),
     "acc_all": Term("Acc All", "Accuracy of locating: the cases whose IoU All is at least 50%."),
-    "cases": Term("Cases", "The number of questions asked."),
+    "cases": Term("Cases", "The number of questions asked. One with no gold box counts for naming alone."),
     "photos": Term("Photos", "The number of photos that they come from."),
     "fitted": Term("Fitted", "Whether the word is in a regression. Those that are not are in italics."),
     "rated_as": Term("Rated as", "Its spelling in the norms, which are the published or private lists of ratings."),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from grounded_perplexity.scores import case_values
 
 from ...evaluation.intervals import Estimate, intervals
-from ...evaluation.results import Results
+from ...evaluation.results import Record, Results
 from .columns import LABELS, OUTCOMES, is_share, lower_is_better
 from .findings import findings
 from .glossary import TERMS, TESTS
@@ -49,7 +49,7 @@ def scores_table(results: Results) -> Table:
     rows = [
         [
             Cell(TESTS[test].label),
-            _cell("cases", len(results.sets[test])),
+            _count(results.sets[test]),
             *(_estimate(key, found.get(key)) for key in keys),
         ]
         for test, found in scores.items()
@@ -103,6 +103,11 @@ def _cell(column: str, value: Any) -> Cell:
     if isinstance(value, bool):
         return Cell("yes" if value else "no")
     return Cell(value) if isinstance(value, str) else Cell(number(column, value), value=value)
+
+
+def _count(cases: Sequence[Record]) -> Cell:
+    boxed = sum(bool(case["gold_boxes"]) for case in cases)
+    return Cell(f"{len(cases):,}", f"{boxed:,} with gold boxes" if boxed < len(cases) else "")
 
 
 def _estimate(column: str, estimate: Estimate | None) -> Cell:

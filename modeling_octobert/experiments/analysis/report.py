@@ -13,10 +13,11 @@ from dataset_builder.folders import new_folder
 from dataset_builder.prepared import read_manifest
 from dataset_builder.sheets import write_rows, write_sheet
 
-from ...evaluation.results import Record, read_results
+from ...evaluation.results import Record, Results, read_results
 from .columns import LABELS, RATINGS
 from .findings import findings_markdown
 from .gallery import choose_cases, exhibits
+from .glossary import TESTS
 from .language_model import text_log_ppl
 from .norms import Norms, read_norms
 from .page import render_page
@@ -52,7 +53,7 @@ def analyze(
         notes.append(f"RoBERTa log PPL is by {roberta or 'roberta-base as released; the paper fine-tuned it first'}.")
         if "wide_test" not in results.sets:
             notes.append("The results have no wide word set; for more words, evaluate with --splits wide_test too.")
-        notes += failures
+        notes += [*_results_notes(results), *failures]
 
         for study in studies:
             _write_study(folder, study)
@@ -81,6 +82,17 @@ def _norms_notes(norms: Norms, name: str) -> list[str]:
     if norms.summaries:
         notes.append(f"Rows of the norms that are taken for summaries, not words: {', '.join(norms.summaries)}.")
     return notes
+
+
+def _results_notes(results: Results) -> Iterator[str]:
+    """What the evaluation knew against its own scores."""
+    if sample := results.report.get("sample"):
+        yield f"Each test was asked on a sample of at most {sample:,} photos."
+    if (trained := results.report.get("trained_photos", {})) is None:
+        yield "The system was trained on other data, which may hold these photos."
+    for test, photo_ids in (trained or {}).items():
+        if test in TESTS:
+            yield f"{TESTS[test].label}: the system was trained on {len(photo_ids):,} of its photos, so scores flatter."
 
 
 def _write_study(folder: Path, study: Study) -> None:
