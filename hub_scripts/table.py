@@ -11,12 +11,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--against", type=Path, metavar="RESULTS", help="compare the first system with this one, paired"
     )
     parser.add_argument(
+        "--keep", type=Path, metavar="CSV", help="an earlier results.csv, whose other systems keep their rows"
+    )
+    parser.add_argument(
         "--authors-rules", action="store_true", help="score as the authors' code does, not as the paper says"
     )
 
 
 def run(args: argparse.Namespace) -> int:
     from dataset_builder.folders import new_folder
+    from modeling_octobert.evaluation.kept_rows import with_kept_rows
     from modeling_octobert.evaluation.results import read_results
     from modeling_octobert.evaluation.table_formats import latex, long_csv, markdown
     from modeling_octobert.evaluation.tables import build_tables, preface
@@ -24,8 +28,11 @@ def run(args: argparse.Namespace) -> int:
     results = [read_results(folder) for folder in args.results]
     with new_folder(args.output) as folder:
         tables = build_tables(results, read_results(args.against) if args.against else None, args.authors_rules)
-        note = preface(results, args.authors_rules)
-        figures = long_csv(tables, "authors" if args.authors_rules else "paper")
+        rules = "authors" if args.authors_rules else "paper"
+        if args.keep:
+            systems = {name for result in results for name in (result.name, result.locator)}
+            tables = with_kept_rows(tables, args.keep, rules, systems)
+        note, figures = preface(results, args.authors_rules), long_csv(tables, rules)
         for suffix, text in {"md": markdown(tables, note), "csv": figures, "tex": latex(tables, note)}.items():
             (folder / f"results.{suffix}").write_text(text, encoding="utf-8")
     print(f"Wrote results.md, results.csv and results.tex in {args.output}")

@@ -12,8 +12,6 @@ from .intervals import differences, estimates
 from .results import Results, having, size
 from .table_formats import Table
 
-BY_BOX_SCORE = ", by its best box's score"
-
 
 class _Layout(NamedTuple):
     title: str
@@ -81,8 +79,7 @@ def _samples(system: Results, test: str) -> dict[str, np.ndarray]:
 
 
 def _name(system: Results, test: str) -> str:
-    stands_in = test == ABSENCE and any(record.get("by_box_score") for record in system.sets[test])
-    return system.name if test == NAMES else system.locator + BY_BOX_SCORE * stands_in
+    return system.name if test == NAMES else system.judge(test) if test == ABSENCE else system.locator
 
 
 def _sizes(system: Results, test: str) -> str:

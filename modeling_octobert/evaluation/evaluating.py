@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from dataset_builder.coco import is_coco
+from dataset_builder.file_errors import writing
 
 from ..checkpoints.budget import processor_name
 from ..checkpoints.loading import best_device
@@ -76,7 +77,8 @@ def run_plan(
     }
     identity = {"format_version": FORMAT_VERSION, "tests": sorted(plan.tests)} | header
     identity["data"] = plan.data["fingerprint"]
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / _LOCK, blocking=False):
             answers = _run(system, plan, folder / _JOURNAL, json.loads(json.dumps(identity)))
@@ -139,9 +141,9 @@ def _run(system: System, plan: Plan | CocoPlan, journal: Path, identity: dict[st
     whole = content[: content.rfind(b"\n") + 1]
     try:
         first, *done = [json.loads(line) for line in whole.splitlines()] or [identity]
-    except ValueError as error:
+        first, answers = dict(first), dict[str, list[dict[str, Any]]](done)
+    except (ValueError, TypeError) as error:
         raise ValueError(f"{journal}: is damaged; delete the folder to start afresh") from error
-    answers: dict[str, list[dict[str, Any]]] = dict(done)
     if answers:
         differing = [key for key in identity if first.get(key, identity[key]) != identity[key]]
         # No name can vouch for a system's weights or code, but its answers can.
@@ -149,15 +151,16 @@ def _run(system: System, plan: Plan | CocoPlan, journal: Path, identity: dict[st
         if differing or not _alike(answers[probe], json.loads(json.dumps(plan.run(system, probe)))):
             cause = f"that differs in its {differing[0]}" if differing else "whose system gave other answers"
             raise FileExistsError(f"{journal.parent}: holds an unfinished evaluation {cause}; choose another output")
-    with journal.open("ab") as file:
-        file.truncate(len(whole) if answers else 0)
-        if not answers:
-            file.write(json.dumps(identity).encode() + b"\n")
-        waiting = [photo_id for photo_id in plan if photo_id not in answers]
-        for photo_id in tqdm(waiting, desc=system.name, unit="photo", initial=len(answers), total=len(plan)):
-            answers[photo_id] = plan.run(system, photo_id)
+    with writing(journal):
+        if answers:
+            os.truncate(journal, len(whole))
+        else:
+            journal.write_bytes(json.dumps(identity).encode() + b"\n")
+    waiting = [photo_id for photo_id in plan if photo_id not in answers]
+    for photo_id in tqdm(waiting, desc=system.name, unit="photo", initial=len(answers), total=len(plan)):
+        answers[photo_id] = plan.run(system, photo_id)
+        with writing(journal), journal.open("ab") as file:
             file.write(json.dumps([photo_id, answers[photo_id]]).encode() + b"\n")
-            file.flush()
     return [record for photo_id in plan for record in answers[photo_id]]
 
 

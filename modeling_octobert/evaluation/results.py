@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dataset_builder.file_errors import reading, writing
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from grounded_perplexity.scores import summarize
 
@@ -22,6 +23,7 @@ SCORES, CASES, PHRASES = "scores.json", "cases.jsonl", "phrases.jsonl"
 
 Record = dict[str, Any]
 
+_DAMAGE = (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError)
 _WORD_GROUPS = {"paper_words": PAPER_UNSEEN_WORDS, "subset_words": SUBSET_UNSEEN_WORDS}
 
 
@@ -39,6 +41,18 @@ class Results:
     def locator(self) -> str:
         """The name of whatever answered its phrases."""
         return str(self.report["system"].get("localizer", {}).get("name", self.name))
+
+    @property
+    def sample(self) -> int | None:
+        """How many photos of each test were asked, unless all were."""
+        return self.report.get("sample")
+
+    def covers(self, sample: int | None) -> bool:
+        return (self.sample or math.inf) >= (sample or math.inf)
+
+    def judge(self, test: str) -> str:
+        """The name of whatever said that a phrase is present."""
+        return self.locator + ", by its best box's score" * any(case.get("by_box_score") for case in self.sets[test])
 
     def cases(self, test: str) -> str:
         """Their fingerprint, which the first release did not write."""
@@ -92,10 +106,12 @@ def write_results(folder: Path, header: dict[str, Any], records: Sequence[Record
     scores = {name: _summary(name, members) for name, members in score_sets(records).items()}
     for name, phrases in ((CASES, False), (PHRASES, True)):
         if lines := [json.dumps(record) + "\n" for record in records if is_phrases(record["split"]) == phrases]:
-            (folder / name).write_text("".join(lines), encoding="utf-8")
+            with writing(folder / name):
+                (folder / name).write_text("".join(lines), encoding="utf-8")
     report = {"format_version": FORMAT_VERSION, **header, "scores": scores}
-    (folder / f".{SCORES}").write_text(json.dumps(json_safe(report), indent=2) + "\n", encoding="utf-8")
-    (folder / f".{SCORES}").replace(folder / SCORES)
+    with writing(folder / SCORES):
+        (folder / f".{SCORES}").write_text(json.dumps(json_safe(report), indent=2) + "\n", encoding="utf-8")
+        (folder / f".{SCORES}").replace(folder / SCORES)
     return report
 
 
@@ -105,17 +121,22 @@ def read_results(folder: str | os.PathLike[str]) -> Results:
         raise FileNotFoundError(
             f"{folder}: holds no finished results (no {SCORES}); make them with `octobert evaluate`"
         )
-    try:
+    with reading(folder / SCORES, *_DAMAGE):
         report = json.loads((folder / SCORES).read_bytes())
         if (found := report["format_version"]) > FORMAT_VERSION:
-            raise OSError(f"{folder}: has format {found}, and this release reads {FORMAT_VERSION}; upgrade octobert")
-        files = [folder / name for name in (CASES, PHRASES) if (folder / name).exists()]
-        sets = score_sets(json.loads(line) for file in files for line in file.read_bytes().splitlines() if line.strip())
+            raise ValueError(f"has format {found}, and this release reads {FORMAT_VERSION}; upgrade octobert")
+        _ = report["system"]["name"], report["data"]["fingerprint"]
         counts = {name: scores.get("cases") or scores["phrases"] for name, scores in report["scores"].items()}
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder}: its results are damaged ({error}); evaluate again") from error
-    if counts != {name: len(members) for name, members in sets.items()}:
-        raise ValueError(f"{folder}: its saved answers are not the ones that {SCORES} counts; evaluate again")
+        files = {
+            file: {t: n for t, n in counts.items() if is_phrases(t) == (file == PHRASES)} for file in (CASES, PHRASES)
+        }
+    sets: dict[str, list[Record]] = {}
+    for file in filter(files.get, files):
+        with reading(folder / file, *_DAMAGE):
+            found = score_sets(json.loads(line) for line in (folder / file).read_bytes().splitlines() if line.strip())
+            if files[file] != {name: len(members) for name, members in found.items()}:
+                raise ValueError(f"its answers are not the ones that {SCORES} counts; evaluate again")
+        sets |= found
     return Results(folder, report, sets)
 
 

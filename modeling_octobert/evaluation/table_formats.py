@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 from .intervals import Estimate
 
+CSV_COLUMNS = ["table", "row", "score", "value", "low", "high", "rules", "cases"]
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {"\u2020": r"\dag{}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
@@ -83,11 +86,11 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
 
 def long_csv(tables: Sequence[Table], rules: str) -> str:
     """A line for each figure, with shares in 0..1."""
-    lines: list[list[Any]] = [["table", "row", "score", "value", "low", "high", "rules"]]
+    lines: list[list[Any]] = [CSV_COLUMNS]
     for table in tables:
         for name, cells in table.rows:
             for key in filter(cells.__contains__, table.columns):
                 cell = cells[key]
                 figures = [round(number, 5) for number in cell] if isinstance(cell, tuple) else [cell, "", ""]
-                lines.append([table.title, name, key, *figures, rules])
+                lines.append([table.title, name, key, *figures, rules, table.cases])
     return csv_text(lines)

@@ -1,6 +1,9 @@
 """Builds the benchmark's tables from results folders."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from grounded_perplexity.scores import KS, as_boxes, box_iou, case_values
@@ -8,10 +11,11 @@ from grounded_perplexity.scores import KS, as_boxes, box_iou, case_values
 from .coco_tables import coco_tables
 from .intervals import RESAMPLES, Values, intervals, paired_differences
 from .paper_figures import paper_rows
-from .phrases import by_type, recalls
-from .results import Record, Results, is_phrases
+from .phrases import by_type, called_absent, recalls
+from .results import Record, Results, having, is_phrases, size
 from .table_formats import Table
 
+BUDGETS = "Budgets"
 OWL_NOTE = (
     "The compact recipe's frozen OWL-ViT was trained on named boxes, held-out words among them. So its unseen scores "
     "show that our training needs no example of a word, not that no part of the model has met it. Its seen scores "
@@ -52,109 +56,149 @@ def build_tables(
     results: Sequence[Results], against: Results | None = None, authors_rules: bool = False
 ) -> list[Table]:
     """The first system is the subject: it is compared with `against`, and its mistakes choose the misnamed cases."""
-    everyone = [*results, *filter(None, [against])]
-    for other in everyone:
-        if other.report["data"]["fingerprint"] != results[0].report["data"]["fingerprint"]:
-            raise ValueError(f"{other.folder} and {results[0].folder} come from different prepared data")
+    for first, second in combinations([*results, *filter(None, [against])], 2):
+        _check_same_cases(first, second)
+    if against and not any(test in against.sets for test in results[0].sets):
+        raise ValueError(f"{results[0].folder} and {against.folder} have no test in common")
     names = [result.name for result in results]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"two systems are named {twice[0]!r}; tell them apart with `octobert evaluate --name`")
     values = by_authors_rules if authors_rules else case_values
-    tables = [
-        *_cloze(results, values),
-        *_compared(results[0], against, values),
-        *_misnamed(results, values),
-        *_shuffled(results, values),
-        *_phrases(results),
-        *coco_tables(results, against),
-        _budgets(results),
-    ]
-    return [table for table in tables if table.rows]
+    tables = []
+    for photos in sorted({result.sample for result in results}, key=lambda photos: -(photos or math.inf)):
+        sampled = [result for result in results if result.sample == photos]
+        systems = [_on_photos_of(sampled, result) for result in results if result.covers(photos)]
+        rival = _on_photos_of(sampled, against) if against and against.covers(photos) else None
+        for table in _scores(systems, rival if results[0].covers(photos) else None, values):
+            title = f"{table.title}, on a sample of {photos:,} photos" if photos else table.title
+            tables.append(table._replace(title=title, rows=[row for row in table.rows if row[1]]))
+    return [table for table in (*tables, _trained_photos(results), _budgets(results)) if table.rows]
+
+
+def _check_same_cases(first: Results, second: Results) -> None:
+    if "cases" not in first.report or "cases" not in second.report:  # the first release wrote no such fingerprints
+        if first.report["data"]["fingerprint"] != second.report["data"]["fingerprint"]:
+            raise ValueError(f"{second.folder} and {first.folder} come from different prepared data")
+    elif tests := [test for test in first.sets if test in second.sets and first.cases(test) != second.cases(test)]:
+        raise ValueError(f"{second.folder} and {first.folder} were not asked the same cases in {tests[0]}")
+
+
+def _on_photos_of(sampled: Sequence[Results], result: Results) -> Results:
+    """A longer run holds the very cases of a sample, so it can stand beside it."""
+    if not sampled[0].sample:
+        return result
+    photos = {(test, case["photo_id"]) for other in sampled for test, cases in other.sets.items() for case in cases}
+    sets = {test: [case for case in cases if (test, case["photo_id"]) in photos] for test, cases in result.sets.items()}
+    return replace(result, sets={test: cases for test, cases in sets.items() if cases})
+
+
+def _scores(results: Sequence[Results], against: Results | None, values: Values) -> Iterator[Table]:
+    yield from _cloze(results, values)
+    yield from _compared(results[0], against, values)
+    yield from _misnamed(results, values)
+    yield from _shuffled(results, values)
+    yield from _phrases(results)
+    yield from coco_tables(results, against)
 
 
 def preface(results: Sequence[Results], authors_rules: bool) -> str:
     rules = "the rules of the authors' code" if authors_rules else "the paper's formulas"
-    text = f"Scored by {rules}. Brackets are 95% intervals from {RESAMPLES:,} resamples of the photos."
-    return text + (f" {OWL_NOTE}" if any(r.report["system"].get("recipe") == "compact" for r in results) else "")
-
-
-def _size(records: Sequence[Record], unit: str = "cases") -> str:
-    return f"{len(records):,} {unit} on {len({record['photo_id'] for record in records}):,} photos."
-
-
-def _having(results: Sequence[Results], test: str) -> list[Results]:
-    return [result for result in results if test in result.sets]
+    parts = [f"Scored by {rules}. Brackets are 95% intervals from {RESAMPLES:,} resamples of the photos."]
+    if any(result.report["system"].get("recipe") == "compact" and "unseen_test" in result.sets for result in results):
+        parts.append(OWL_NOTE)
+    parts += [f"{result.name}: {note}" for result in results if (note := result.report["system"].get("note"))]
+    return " ".join(parts)
 
 
 def _cloze(results: Sequence[Results], values: Values) -> Iterator[Table]:
     for test, title in _TITLES.items():
-        if not is_phrases(test) and (systems := _having(results, test)):
+        if not is_phrases(test) and (systems := having(results, test)):
             ours: list[Any] = [(system.name, intervals(system.sets[test], values)) for system in systems]
             theirs = [(f"{name} (paper)", figures) for name, figures in paper_rows(test).items()]
-            yield Table(
-                title, f"{_size(systems[0].sets[test])} {_PAPER_NOTE * bool(theirs)}".strip(), _CLOZE, ours + theirs
-            )
+            cases = systems[0].sets[test]
+            boxed = [case for case in cases if case["gold_boxes"]]
+            notes = [f"{size(cases)}.", _PAPER_NOTE * bool(theirs)]
+            if 0 < len(boxed) < len(cases):
+                notes.insert(1, f"Only {len(boxed):,} have boxes, and every score but log PPL and HR@1 is of those.")
+            yield Table(title, " ".join(notes).strip(), _CLOZE, ours + theirs, systems[0].cases(test))
 
 
 def _compared(first: Results, second: Results | None, values: Values) -> Iterator[Table]:
     if second is None:
         return
-    if not (shared := [test for test in _TITLES if test in first.sets and test in second.sets]):
-        raise ValueError(f"{first.folder} and {second.folder} have no test in common")
+    shared = [test for test in _TITLES if test in first.sets and test in second.sets]
     note = "Paired: both are scored on the same resamples. An interval that holds 0 shows no clear difference."
     for phrases, columns, scores in ((False, _CLOZE, values), (True, _RECALL, recalls)):
         tests = [test for test in shared if is_phrases(test) == phrases]
         rows: list[Any] = [(_TITLES[t], paired_differences(first.sets[t], second.sets[t], scores)) for t in tests]
-        yield Table(f"{first.name} minus {_locator(second) if phrases else second.name}", note, columns, rows)
+        yield Table(f"{first.name} minus {second.locator if phrases else second.name}", note, columns, rows)
 
 
 def _misnamed(results: Sequence[Results], values: Values) -> Iterator[Table]:
     def key(case: Record) -> tuple[Any, ...]:
         return case["photo_id"], case["caption"], case["text"]
 
-    wrong = [case for case in results[0].sets.get("unseen_test", []) if case.get("rank", 1) > 1]
+    wrong = [case for case in results[0].sets.get("unseen_test", []) if case.get("rank", 1) > 1 and case["gold_boxes"]]
     if keys := set(map(key, wrong)):
-        pointers = [system for system in _having(results, "unseen_test") if "boxes" in system.sets["unseen_test"][0]]
+        pointers = [s for s in having(results, "unseen_test") if any("boxes" in case for case in s.sets["unseen_test"])]
         rows: list[Any] = [
             (system.name, intervals([case for case in system.sets["unseen_test"] if key(case) in keys], values))
             for system in pointers
         ]
-        note = f"The unseen cases that {results[0].name} names wrongly: {_size(wrong)}"
+        note = f"The unseen cases that {results[0].name} names wrongly: {size(wrong)}."
         yield Table("Word-agnostic grounding", note, _BOXES, rows)
 
 
 def _shuffled(results: Sequence[Results], values: Values) -> Iterator[Table]:
     rows: list[Any] = []
+    cases = {}
     for words in ("seen", "unseen"):
-        for system in _having(_having(results, f"{words}_shuffled"), f"{words}_test"):
+        for system in having(having(results, f"{words}_shuffled"), f"{words}_test"):
             own, other = system.sets[f"{words}_test"], system.sets[f"{words}_shuffled"]
             scores = {"own": intervals(own, values), "other": intervals(other, values)}
             scores["change"] = paired_differences(other, own, values)
             cells = {f"{key}_{name}": found[key] for name, found in scores.items() for key in _WORDS if key in found}
             rows.append((f"{system.name}, {words} words", cells))
+            cases[words] = system.cases(f"{words}_test")
     photos = {"own": "own photo", "other": "another", "change": "change"}
     columns = {f"{key}_{name}": f"{score}, {photo}" for key, score in _WORDS.items() for name, photo in photos.items()}
-    yield Table("Does the photo matter?", "Each photo's cases, asked with another photo of the test.", columns, rows)
-
-
-def _locator(result: Results) -> str:
-    return str(result.report["system"].get("localizer", {}).get("name", result.name))
+    yield Table(
+        "Does the photo matter?",
+        "Each photo's cases, asked with another photo of the test.",
+        columns,
+        rows,
+        " ".join(cases.values()).strip(),
+    )
 
 
 def _phrases(results: Sequence[Results]) -> Iterator[Table]:
     for test in filter(is_phrases, _TITLES):
-        if systems := _having(results, test):
-            note = _size(systems[0].sets[test], "phrases") + " A box is right from an IoU of 0.5."
-            yield Table(
-                _TITLES[test], note, _RECALL, [(_locator(s), intervals(s.sets[test], recalls)) for s in systems]
-            )
-            groups = [(_locator(system), by_type(system.sets[test])) for system in systems]
-            rows: list[Any] = [
+        if systems := having(results, test):
+            title, cases, count = _TITLES[test], systems[0].cases(test), size(systems[0].sets[test], "phrases")
+            rows: list[Any] = [(system.locator, intervals(system.sets[test], recalls)) for system in systems]
+            yield Table(title, f"{count}. A box is right from an IoU of 0.5.", _RECALL, rows, cases)
+            groups = [(system.locator, by_type(system.sets[test])) for system in systems]
+            rows = [
                 (f"{kind} ({len(members):,}): {name}", intervals(types[kind], recalls))
                 for kind, members in groups[0][1].items()
                 for name, types in groups
             ]
-            yield Table(f"{_TITLES[test]}, by type", "A phrase of several types counts for each.", _RECALL, rows)
+            yield Table(f"{title}, by type", "A phrase of several types counts for each.", _RECALL, rows, cases)
+            rows = [(system.judge(test), intervals(system.sets[test], called_absent)) for system in systems]
+            note = "Every phrase is in its photo. One is called absent below 0.5, which means little for a box's score."
+            yield Table(f"{title}: true phrases called absent", note, {"called_absent": "Called absent"}, rows, cases)
+
+
+def _trained_photos(results: Sequence[Results]) -> Table:
+    rows: list[Any] = []
+    for result in results:
+        if (found := result.report.get("trained_photos", {})) is None:
+            rows.append((result.name, {"unknown": "trained on other prepared data, and does not list its photos"}))
+        elif found:
+            rows.append((result.name, {test: f"{len(photo_ids):,}" for test, photo_ids in found.items()}))
+    columns = {key: "" if key == "unknown" else key for _, cells in rows for key in cells}
+    note = "A system's scores are too good where it was tested on its training photos. Its scores.json names them."
+    return Table("Training photos among those tested", note, columns, rows)
 
 
 def _budgets(results: Sequence[Results]) -> Table:
@@ -166,6 +210,7 @@ def _budgets(results: Sequence[Results]) -> Table:
             stages.insert(0, stage)
             stage = stage.get("after")
         cells = {"evaluated": result.report["system"].get("precision", "")}
+        cells["evaluated_on"] = result.report.get("device", "")
         if stages:
             last = stages[-1]
             cells |= {
@@ -178,6 +223,7 @@ def _budgets(results: Sequence[Results]) -> Table:
         rows.append((result.name, cells))
     columns = {"parameters": "Trained weights", "steps": "Steps x batch", "rate": "Learning rate"}
     columns |= {"minutes": "Core or GPU minutes", "on": "Trained on", "evaluated": "Evaluated in"}
+    columns["evaluated_on"] = "Evaluated on"
     return Table(
-        "Budgets", "Training steps alone: not the towers' own training, nor caching their outputs.", columns, rows
+        BUDGETS, "Training steps alone: not the towers' own training, nor caching their outputs.", columns, rows
     )

@@ -107,6 +107,8 @@ def test_results_that_cannot_stand_together_are_refused(octobert, folders, tmp_p
     other = tmp_path / "other"
     other.mkdir()
     for file in folders[1].iterdir():
-        (other / file.name).write_text(file.read_text().replace('"fingerprint": "', '"fingerprint": "0'))
-    assert "different prepared data" in octobert("table", folders[0], other, "--output", tmp_path / "t")[2]
+        (other / file.name).write_text(file.read_text().replace('"unseen_test": "', '"unseen_test": "0'))
+    assert (
+        "not asked the same cases in unseen_test" in octobert("table", folders[0], other, "--output", tmp_path / "t")[2]
+    )
     assert not (tmp_path / "t").exists()

@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
     MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING,
+    AutoModelForImageTextToText,
     AutoModelForMaskedLM,
     AutoModelForZeroShotObjectDetection,
     AutoProcessor,
     AutoTokenizer,
+    SiglipImageProcessorPil,
+    SiglipModel,
+    TokenizersBackend,
     ViltForMaskedLM,
 )
 
@@ -22,8 +27,10 @@ from ...features.cached_backend import CachedBackend
 from ...model.predictor import Predictor
 from ...model.torch_backend import TorchBackend
 from ..interface import System
+from .contrastive import Contrastive
 from .controls import TopRegion, WholePhoto
 from .detectors import Detector, OwlViT
+from .generative import Generative
 from .masked_lm import MaskedLM
 from .octobert import OctoBert
 from .visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert
@@ -35,7 +42,13 @@ _NAMES = {
     "roberta-base": "RoBERTa",
     "google/owlvit-base-patch32": "OWL-ViT",
     "dandelin/vilt-b32-mlm": "ViLT",
+    "google/siglip-base-patch16-224": "SigLIP",
+    "HuggingFaceTB/SmolVLM-256M-Instruct": "SmolVLM-256M",
 }
+_CAVEATS: dict[type, str] = {
+    Contrastive: "closed choice",
+    Generative: "prompted",
+}  # in the name, which every copy of a row has
 
 
 def load_backend(source: str, precision: str, cache: Path | None) -> TorchBackend:
@@ -81,6 +94,15 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None, 
     elif type(config) in MODEL_FOR_MASKED_LM_MAPPING:
         model = _whole(AutoModelForMaskedLM.from_pretrained, source)
         system = MaskedLM(model, AutoTokenizer.from_pretrained(source), precision)
+    elif config.model_type == "siglip":
+        tokenizer = TokenizersBackend.from_pretrained(source)  # its own class would need sentencepiece
+        model = _whole(SiglipModel.from_pretrained, source)
+        system = Contrastive(model, tokenizer, SiglipImageProcessorPil.from_pretrained(source))
+    elif type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        parts = AutoProcessor.from_pretrained(source)
+        if not parts.chat_template:
+            raise ValueError(f"{source}: has no chat template, so it cannot be asked to fill a blank; see --system")
+        system = Generative(_whole(AutoModelForImageTextToText.from_pretrained, source), parts)
     else:
         raise ValueError(f"{source}: a {config.model_type} model neither fills masks nor detects phrases; see --system")
     training = stage = read_budget(source)
@@ -94,6 +116,8 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None, 
         system.name = training["name"]
     elif source != DEFAULT_CHECKPOINT:
         system.name = _NAMES.get(source, Path(source).resolve().name)
+    if caveat := _CAVEATS.get(type(system)):
+        system.name = f"{system.name} ({caveat})"
     if words := getattr(config, "learned_words", None):
         system.name, system.about = f"{system.name} (taught)", {**system.about, "learned_words": words}
     if not (vision_words and getattr(config, "vision_words", True)):
