@@ -39,7 +39,8 @@ def trace_run(
     for step, folder in folders.items():  # before any work is spent
         if (folder / SCORES).exists() and _digest(read_results(folder)) != folder_digest(checkpoints[step]):
             raise FileExistsError(f"{folder}: holds the results of other weights; choose another output")
-    rows, settings = [], {}
+    rows = []
+    settings: dict[str, str] = {}
     for step, folder in folders.items():
         if not (folder / SCORES).exists():
             system = load_model(str(checkpoints[step]), precision, cache)

@@ -46,7 +46,9 @@ def exhibits(data: Path, gallery: Mapping[str, list[Record]]) -> dict[str, list[
     return {title: [_exhibit(c, load_photo(files[c["photo_id"]])) for c in cases] for title, cases in gallery.items()}
 
 
-def close_up_box(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -> tuple[float, ...] | None:
+def close_up_box(
+    boxes_xyxy: Sequence[Sequence[float]], width: int, height: int
+) -> tuple[float, float, float, float] | None:
     """A square of the photo around the smallest box, if that is too small to make out."""
     small = [box for box in boxes_xyxy if max(box[2] - box[0], box[3] - box[1]) < _SMALL * max(width, height)]
     if not small:

@@ -63,7 +63,7 @@ def scatter_plots(study: Study) -> dict[str, bytes]:
     height = 40 + 125 * len(study.outcomes)
     for predictor, rows in study.regression.groupby("predictor", sort=False):
         figure = Figure(figsize=(PANEL_WIDTH / 72, height / 72))  # so a point is a pixel of the page
-        figure.subplots_adjust(42 / PANEL_WIDTH, 36 / height, 1 - 6 / PANEL_WIDTH, 1 - 4 / height, hspace=0.08)
+        figure.subplots_adjust(45 / PANEL_WIDTH, 36 / height, 1 - 6 / PANEL_WIDTH, 1 - 4 / height, hspace=0.08)
         for axes, row in zip(
             figure.subplots(len(rows), sharex=True, squeeze=False).flat, rows.itertuples(), strict=True
         ):

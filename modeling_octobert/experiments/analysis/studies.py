@@ -51,7 +51,7 @@ def run_studies(
     results: Results, data: Path, norms: Norms | None, text_log_ppl: Callable[[Sequence[Record]], list[float]]
 ) -> tuple[list[Study], list[str]]:
     """A study of each test that can be fitted, and why any other cannot."""
-    tables, failures, studies = {}, [], []
+    tables, failures, studies = {}, {}, []
     for test in filter(results.sets.__contains__, _PREFIXES):
         words = _scores_and_ratings(results.sets[test], norms)
         boxed = any(case["gold_boxes"] for case in results.sets[test])
@@ -61,7 +61,7 @@ def run_studies(
             tables[test] = words, predictors
         except CannotFit as error:
             unrated = len(words) - len(_rated(words))
-            failures.append(f"{test}: {error}" + f" (the norms lack {unrated} of its {len(words)})" * bool(unrated))
+            failures[test] = str(error) + f" (the norms lack {unrated} of its {len(words)})" * bool(unrated)
 
     if cases := [case for test in tables for case in results.sets[test]]:
         values = pd.DataFrame(scene_predictors(data, cases)).assign(roberta_log_ppl=text_log_ppl(cases))
@@ -76,10 +76,11 @@ def run_studies(
                 words["fitted"] = words.index.isin(fitted)
                 studies.append(Study(test, words, table, _word_notes(words, norms) + notes))
             except CannotFit as error:
-                failures.append(f"{test}: {error}")
+                failures[test] = str(error)
     if not studies:
-        raise ValueError(f"{results.folder}: {'; '.join(failures) or 'has neither seen_test nor wide_test'}")
-    return studies, [f"No fit for {failure}." for failure in failures]
+        causes = "; ".join(f"{test}: {cause}" for test, cause in failures.items())
+        raise ValueError(f"{results.folder}: {causes or 'has neither seen_test nor wide_test'}")
+    return studies, [f"{TESTS[test].label}, not fitted: {cause}." for test, cause in failures.items()]
 
 
 def _rated(words: pd.DataFrame) -> pd.DataFrame:
