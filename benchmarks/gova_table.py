@@ -43,7 +43,7 @@ def flickr_systems(shipped: Path, runs: Path) -> Systems:
 def coco_systems(shipped: Path) -> Systems:
     return {
         "octobert": ["--model", shipped],
-        "no-vision-words": ["--model", shipped, "--no_vision_words", "--splits", "coco_names"],
+        "no-vision-words": ["--model", shipped, "--no_vision_words"],
         "roberta": ["--model", ROBERTA],
         "owlvit": ["--model", OWL_VIT],
         "siglip": ["--model", "google/siglip-base-patch16-224", "--splits", "coco_names", "coco_absence"],
