@@ -90,6 +90,6 @@ def _stored(image: dict[str, Any], index: int, scratch: Path) -> str:
     folder = scratch / "photos" / hashlib.sha256(image["bytes"]).hexdigest()[:32]
     if not folder.exists():
         folder.mkdir(parents=True)
-        name = re.search(r"\w[\w.-]{0,59}\Z", str(image.get("path") or "")[-200:])
+        name = re.search(r"\w[\w.-]{0,59}\Z", str(image.get("path") or "")[-200:])  # its photo's id
         (folder / (name[0] if name else str(index))).write_bytes(image["bytes"])
     return str(next(folder.iterdir()))

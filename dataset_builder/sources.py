@@ -9,11 +9,17 @@ from typing import Any
 from .caption_rows import read_caption_rows
 from .class_folders import read_class_folders
 from .coco_captions import read_coco_captions
-from .dataset_rows import read_dataset
 from .entries import Entry, Reading
 from .mdetr import read_mdetr
 
 Source = Any  # a path, a Hub id, or a `datasets` Dataset or DatasetDict
+
+
+def _read_dataset(source: Source, reading: Reading) -> Iterator[Entry]:
+    from .dataset_rows import read_dataset  # `datasets` takes seconds to import
+
+    return read_dataset(source, reading)
+
 
 READERS: dict[str, Callable[[Any, Reading], Iterator[Entry]]] = {
     "jsonl": read_caption_rows,
@@ -21,7 +27,7 @@ READERS: dict[str, Callable[[Any, Reading], Iterator[Entry]]] = {
     "mdetr": read_mdetr,
     "coco": read_coco_captions,
     "classes": read_class_folders,
-    "dataset": read_dataset,
+    "dataset": _read_dataset,
 }
 _FILES = {
     "jsonl": (".jsonl", ".ndjson"),

@@ -46,8 +46,8 @@ def test_captions_without_boxes_give_cases_for_words_alone(tmp_path, octobert):
 
 
 def test_batches_without_a_box_train(tmp_path, octobert, pretrain_flags, recipe):
-    rows = [f"{photo(tmp_path / f'{n}.png', n).name},The dog is near a red ball.,train" for n in range(9)]
-    rows = ["image,text,split,phrase,box", *rows, "0.png,A dog.,,dog,1 2 9 9"]
+    rows = [f"{photo(tmp_path / f'{n}.png', n).name},The dog is near a red ball.,train" for n in range(10)]  # one tunes
+    rows = ["image,text,split,phrase,box", *rows, "0.png,A dog.,,dog,1 2 9 9", "1.png,A dog.,,dog,1 2 9 9"]
     (tmp_path / "rows.csv").write_text("\n".join(rows))
     prepare(tmp_path / "rows.csv", tmp_path / "data")
     flags = pretrain_flags(recipe, tmp_path / "model", "--data", tmp_path / "data", "--eval_steps", 4)
