@@ -29,7 +29,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts"]),
-    package_data={"modeling_octobert": ["pretrained/*"], "grounded_perplexity": ["README.md"]},
+    package_data={"modeling_octobert": ["pretrained/*", "training/words.*"], "grounded_perplexity": ["README.md"]},
     cmdclass={"build_py": BuildWithCard},
     install_requires=[
         "accelerate>=1.16,<2",

@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--init_from", metavar="MODEL", help="train this checkpoint further; 'shipped' is ours")
     parser.add_argument("--no_grounding", action="store_true", help='train without the alignment loss ("w/o G")')
     parser.add_argument("--random_text_encoder", action="store_true", help="paper: do not start from RoBERTa's weights")
-    parser.add_argument("--no_augmentation", action="store_true", help="paper: no random resizing or cropping")
+    parser.add_argument(
+        "--no_augmentation", action="store_true", help="paper: no random crops; compact: no descriptions made by rule"
+    )
     parser.add_argument("--image_size", type=int, help="default: 512 for compact, 800 for paper")
     parser.add_argument(
         "--precision", choices=["float32", "bfloat16", "float16", "int8"], help="of cached towers (default: the run's)"

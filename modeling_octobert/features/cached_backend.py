@@ -77,8 +77,13 @@ class CachedBackend(TorchBackend):
     def regions(self) -> TensorStore:
         """Named at its first use, since the ranker is fitted on cached patches."""
         tables = dict(self.model.vision_tower.named_buffers(recurse=False))
-        name = _digest(tables, self.patches.file.name, self.model.config.num_queries, REGION_MAX_IOU)
+        name = _digest(tables, self.patches.file.name, self.model.vision_tower.num_regions, REGION_MAX_IOU)
         return TensorStore(self.patches.file.with_name(f"regions-{name}.sqlite"))
+
+    def table_store(self, name: str, *settings: Any) -> TensorStore:
+        """For what else is worked out from the towers that filled the patches, and from these settings."""
+        digest = _digest({}, self.patches.file.name, *settings)
+        return TensorStore(self.patches.file.with_name(f"{name}-{digest}.sqlite"))
 
     @torch.no_grad()
     def add_patches(self, photo_files: Iterable[bytes | Image.Image]) -> None:

@@ -1,21 +1,28 @@
 """Turns the network's readings into the result of a question."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .backend import Reading
 from .box_rules import BoxRule, box_pixels
-from .captions import Mask
+from .captions import Mask, Span, word_ids
+from .noun_phrases import first_noun_phrase, phrase_end
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
 
 Tokens = tuple[int, ...]
+Readings = Mapping[Tokens, Reading]
+
+ABSENT_BELOW = 0.5
 
 
 class AnswerOptions(NamedTuple):
     top_k: int = 5
+    drop_absent: bool = False
     ranked: bool = False  # the ten likeliest boxes, with no threshold
     score: Callable[[np.ndarray, Sequence[int]], dict[str, Any]] = score_target
 
@@ -25,46 +32,95 @@ class Answer:
 
     def __init__(self, question: Question, vocabulary: Vocabulary, rule: BoxRule | None, options: AnswerOptions):
         self.question, self.vocabulary, self.rule, self.options = question, vocabulary, rule, options
-        self.plain = tuple(question.caption.input_ids)
-        masks = zip(question.caption.masks, question.targets, strict=True)
-        self.targets = {mask: (word, vocabulary.columns(word, mask)) for mask, word in masks if word}
+        self.plain, masks = tuple(question.caption.input_ids), question.caption.masks
+        pairs = zip(masks, question.targets, strict=True)
+        self.targets = {mask: (word, vocabulary.columns(word, mask)) for mask, word in pairs if word}
+        self.candidates = {
+            mask: {word: self._candidate(word, mask) for word in words}
+            for mask, words in zip(masks, question.candidates, strict=True)
+        }
+
+    def _candidate(self, word: str, mask: Mask) -> tuple[list[int], bool]:
+        """Columns, and whether they stand behind a mask each. Where it can, a word is scored whole, behind one mask."""
+        if (column := self.vocabulary.column(word, mask)) is not None:
+            return [column], False
+        parts = [self.vocabulary.column(part, mask) for part in word.split()]
+        if self.vocabulary.listed and None not in parts:
+            return [column for column in parts if column is not None], False
+        return self.vocabulary.columns(word, mask), True
 
     def passes(self) -> list[Tokens]:
-        return [self.plain, *(self._widened(mask, len(ids)) for mask, (_, ids) in self.targets.items())]
+        if self.question.items:
+            return [tuple(caption.input_ids) for caption in self.question.items.values()]
+        wide = [(mask, ids) for mask, (_, ids) in self.targets.items()]
+        wide += [(mask, ids) for mask, words in self.candidates.items() for ids, spelled in words.values() if spelled]
+        return [self.plain, *(self._widened(mask, len(ids)) for mask, ids in wide)]
 
     def _widened(self, mask: Mask, length: int) -> Tokens:
         """A word of N tokens is scored behind N masks, in a pass of its own, so that it changes no other answer."""
         ids = self.plain
         return (*ids[: mask.position], *[ids[mask.position]] * (length - 1), *ids[mask.position :])
 
-    def result(self, readings: Mapping[Tokens, Reading], size: tuple[int, int]) -> dict[str, Any]:
-        caption = self.question.caption
-        masks = [self._mask(index, mask, readings, size) for index, mask in enumerate(caption.masks)]
-        phrases = [
-            {"text": caption.text[start:end], "start": start, "end": end}
-            | self._referent(readings[self.plain], caption.positions(start, end), size)
-            for start, end in self.question.phrases
-        ]
-        return {"masks": masks, "phrases": phrases}
+    def result(self, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
+        return {
+            "masks": [self._mask(*pair, readings, size) for pair in enumerate(self.question.caption.masks)],
+            "phrases": [self._phrase(span, readings, size) for span in self.question.phrases],
+        }
 
-    def _mask(
-        self, index: int, mask: Mask, readings: Mapping[Tokens, Reading], size: tuple[int, int]
-    ) -> dict[str, Any]:
+    def _phrase(self, span: Span, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
+        (start, end), item = span, self.question.items.get(span)
+        caption = item or self.question.caption
+        reading, tokens = readings[tuple(caption.input_ids)], caption.positions(*(0, end - start) if item else span)
+        if reading.in_phrase is not None:
+            tokens = first_noun_phrase(reading.in_phrase, tokens)
+        entry = {"text": self.question.caption.text[start:end], "start": start, "end": end}
+        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size)
+
+    def _mask(self, index: int, mask: Mask, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
         reading, length = readings[self.plain], 1
-        log_probs = self.vocabulary.merged(reading.log_probs[index], mask)
+        long = None if reading.long_log_probs is None else reading.long_log_probs[index]
+        log_probs = self.vocabulary.merged(reading.log_probs[index], long, mask)
         entry: dict[str, Any] = {"start": mask.span[0], "end": mask.span[1]}
-        entry["words"] = self.vocabulary.best_words(log_probs, mask, self.options.top_k)
+        if self.candidates[mask]:
+            entry["words"] = self._choice(index, mask, log_probs, readings)
+        else:
+            entry["words"] = self.vocabulary.best_words(log_probs, mask, self.options.top_k)
+        present = None if reading.in_phrase is None else _present(reading, phrase_end(reading.in_phrase, mask.position))
         if mask in self.targets:
             word, ids = self.targets[mask]
             reading, length = readings[self._widened(mask, len(ids))], len(ids)
             at_masks = log_probs[None] if length == 1 else reading.log_probs[index : index + length]
-            entry["target"] = {"word": word, **self.options.score(at_masks, ids)}
-        return entry | self._referent(reading, list(range(mask.position, mask.position + length)), size)
+            if length > 1 and long is not None:  # the long words' share is no sequence of tokens
+                at_masks = np.where(
+                    np.arange(at_masks.shape[1]) == self.vocabulary.tokenizer.unk_token_id, -np.inf, at_masks
+                )
+            tokens = len(word_ids(self.vocabulary.tokenizer, word, mask))
+            entry["target"] = {"word": word, "tokens": tokens, **self.options.score(at_masks, ids)}
+        return entry | self._referent(reading, list(range(mask.position, mask.position + length)), present, size)
 
-    def _referent(self, reading: Reading, tokens: list[int], size: tuple[int, int]) -> dict[str, Any]:
-        if self.rule is None:
-            return {"boxes": []}
+    def _choice(self, index: int, mask: Mask, log_probs: np.ndarray, readings: Readings) -> list[dict[str, Any]]:
+        """What has no column of its own gets the mean of its parts' log-probabilities, so that length costs nothing."""
+        scores, estimated = {}, []
+        for word, (columns, spelled) in self.candidates[mask].items():
+            rows = (
+                readings[self._widened(mask, len(columns))].log_probs[index:] if spelled else [log_probs] * len(columns)
+            )
+            scores[word] = math.exp(fmean(row[column] for row, column in zip(rows, columns, strict=False)))
+            estimated += [word] * (len(columns) > 1)
+        if (excess := sum(scores.values()) - 1) > 0 and (total := sum(map(scores.__getitem__, estimated))):
+            scores |= {word: scores[word] * max(0, 1 - excess / total) for word in estimated}
+        return [{"word": word, "score": scores[word]} for word in sorted(scores, key=lambda word: -scores[word])]
+
+    def _referent(
+        self, reading: Reading, tokens: list[int], present: float | None, size: tuple[int, int]
+    ) -> dict[str, Any]:
+        if self.rule is None or (self.options.drop_absent and present is not None and present < ABSENT_BELOW):
+            return {"present": present, "boxes": []}
         choose = self.rule.rank if self.options.ranked else self.rule.select
         kept, scores = choose(reading.boxes, reading.alignment, tokens)
         found = zip(scores.tolist(), reading.boxes[kept], strict=True)
-        return {"boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
+        return {"present": present, "boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
+
+
+def _present(reading: Reading, token: int) -> float | None:
+    return None if reading.present is None or math.isnan(reading.present[token]) else float(reading.present[token])

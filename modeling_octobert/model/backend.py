@@ -16,6 +16,9 @@ class Reading(NamedTuple):
     log_probs: np.ndarray  # (masks, the vocabulary's columns)
     boxes: np.ndarray = np.empty((0, 4))  # (objects, 4) as cx, cy, w, h in 0..1
     alignment: np.ndarray = np.empty((0, 0))  # (objects, token positions) logits
+    long_log_probs: np.ndarray | None = None  # (masks, long words), which divide the unknown token's probability
+    in_phrase: np.ndarray | None = None  # (token positions,): the probability of lying in a noun phrase
+    present: np.ndarray | None = None  # (token positions,): and that the photo shows the word; NaN if it cannot tell
     evidence: Any = None  # if asked for: what word learning reads
 
 

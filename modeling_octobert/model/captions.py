@@ -51,10 +51,10 @@ def _tidied(text: str) -> tuple[str, list[int]]:
         dropped.update(range(start, end - len(quoted.lstrip())), range(start + len(quoted.rstrip()), end))
     origins = [i for i in range(len(text)) if i not in dropped]
     tidy = "".join(text[i] for i in origins)
-    return _capitalized(tidy) + ("" if tidy.endswith((".", "!", "?", '"')) else "."), origins
+    return capitalized(tidy) + ("" if tidy.endswith((".", "!", "?", '"')) else "."), origins
 
 
-def _capitalized(text: str) -> str:
+def capitalized(text: str) -> str:
     return text[:1].upper()[:1] + text[1:]
 
 
@@ -70,7 +70,12 @@ def check_length(tokens: int, what: str) -> None:
         raise ValueError(f"{what} has {tokens} tokens, and the limit is {MAX_TOKENS}; shorten it")
 
 
-def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
+def _without_shouting(text: str) -> str:
+    """A caption in capitals, in lower case. Every character keeps its place."""
+    return "".join(letter.lower()[:1] for letter in text) if MASK.sub("", text).isupper() else text
+
+
+def encode_caption(tokenizer: Any, text: str, tidy: bool, any_typing: bool = False) -> Caption:
     if not isinstance(text, str) or not text.strip():
         raise ValueError(f"text must be a caption, got {text!r}")
     if len(text) > MAX_CHARACTERS:
@@ -79,7 +84,8 @@ def encode_caption(tokenizer: Any, text: str, tidy: bool) -> Caption:
         raise ValueError("the caption is not valid Unicode text")
     if (count := len(MASK.findall(text))) > MAX_MASKS:
         raise ValueError(f"the caption has {count} masks, and the limit is {MAX_MASKS}")
-    plain, origins = _tidied(text) if tidy else (text, list(range(len(text))))
+    plain = _without_shouting(text) if any_typing else text
+    plain, origins = _tidied(plain) if tidy else (plain, list(range(len(text))))
 
     def original(start: int, end: int) -> Span:
         kept = origins[start:end]
@@ -106,4 +112,4 @@ def word_ids(tokenizer: Any, word: str, mask: Mask) -> list[int]:
     if len(word) > MAX_CHARACTERS:
         raise ValueError(f"a target has {len(word)} characters, far past the limit of {MAX_TOKENS} tokens")
     word = " ".join(word.split())
-    return _tokenize(tokenizer, " " * mask.after_space + (_capitalized(word) if mask.capital else word)).input_ids
+    return _tokenize(tokenizer, " " * mask.after_space + (capitalized(word) if mask.capital else word)).input_ids

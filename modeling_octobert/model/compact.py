@@ -16,7 +16,12 @@ from .recipe import Pixels, Recipe, TrainingDefaults
 from .tensors import Embedded, Features, Grounding, Queries
 
 MAX_TOKEN_DISTANCE = 6  # attention tells distances apart up to this one
-_RELATIONS, _HINTS = 7, 2
+_RELATIONS = 7
+_FIRST_TRUST = (0.5, 0.0, 0.0)  # in each hint, so that training begins from OWL-ViT's own choice
+
+
+def _hint_count(config: PreTrainedConfig) -> int:
+    return 3 if config.word_list_size else 2
 
 
 class Standardize(nn.Module):
@@ -67,11 +72,11 @@ class CompactEmbeddings(nn.Module):
         self.text = nn.Linear(text_size, config.hidden_size)
         self.word = nn.Linear(text_size, config.hidden_size)
         self.relation_bias = nn.Linear(_RELATIONS, config.num_attention_heads, bias=False)
-        self.hint_bias = nn.Linear(_HINTS, config.num_attention_heads, bias=False)
+        self.hint_bias = nn.Linear(_hint_count(config), config.num_attention_heads, bias=False)
         self.distance_bias = nn.Embedding(2 * MAX_TOKEN_DISTANCE + 1, config.num_attention_heads)
-        # OWL-ViT's text embeddings of common words, set by training. Row 0 stands for every other token.
-        self.concepts = nn.Buffer(torch.zeros(1 + config.num_concepts, self.region_sizes[1]))
-        self.concept_of_token = nn.Buffer(torch.zeros(config.text_config.vocab_size, dtype=torch.int32))
+        if not config.word_list_size:  # format 1: OWL-ViT's embeddings of common tokens. Row 0 stands for every other
+            self.concepts = nn.Buffer(torch.zeros(1 + config.num_concepts, self.region_sizes[1]))
+            self.concept_of_token = nn.Buffer(torch.zeros(config.text_config.vocab_size, dtype=torch.int32))
 
     def forward(self, features: Features, text_tower: RobertaForMaskedLM) -> Embedded:
         boxes, dtype = features.photo.geometry, self.region.weight.dtype
@@ -100,13 +105,14 @@ class CompactEmbeddings(nn.Module):
         return Queries(visual, None, embedded.bias[:, :, :count, :count], embedded.bias[:, :, :count])
 
     def _hints(self, features: Features) -> Tensor:
-        _, classes, shift, scale, _ = features.photo.states.split(self.region_sizes, dim=-1)
-        rows = self.concept_of_token[features.input_ids]
-        logits = (
-            classes @ functional.embedding(rows, self.concepts).mT + shift
-        ) * scale  # (B, V, T), as OWL-ViT scores a query
-        hints = torch.stack([logits - logits.mean(dim=1, keepdim=True), 4 * logits.softmax(dim=1)], dim=-1)
-        return hints * (rows > 0)[:, None, :, None]
+        if features.matches is None:
+            _, classes, shift, scale, _ = features.photo.states.split(self.region_sizes, dim=-1)
+            rows = self.concept_of_token[features.input_ids]
+            logits = (classes @ functional.embedding(rows, self.concepts).mT + shift) * scale
+        else:
+            rows, logits = features.matches
+        hints = [logits - logits.mean(dim=1, keepdim=True), 4 * logits.softmax(dim=1), 4 * (logits + 2).sigmoid()]
+        return torch.stack(hints[: self.hint_bias.in_features], dim=-1) * (rows > 0)[:, None, :, None]
 
 
 class CompactHeads(nn.Module):
@@ -122,7 +128,8 @@ class CompactHeads(nn.Module):
         self.box = nn.Sequential(nn.Linear(hidden, hidden), nn.GELU(), ZeroLinear(hidden, 4))
         self.object_key = nn.Linear(hidden, hidden)
         self.token_query = nn.Linear(hidden, hidden)
-        self.hint_gate = ZeroLinear(hidden, _HINTS)
+        self.hint_gate = ZeroLinear(hidden, _hint_count(config))
+        self.phrase = nn.Linear(hidden, 1) if config.word_list_size else None
         self.dropout = ByteDropout(2 * config.feature_dropout)
         self.word = nn.Sequential(
             nn.Linear(2 * hidden + sum(region_sizes(config)) + text_size, config.word_head_size),
@@ -139,7 +146,10 @@ class CompactHeads(nn.Module):
         # Cut to the photo, but let the gradient through, so that an edge outside can still be pulled in.
         boxes = to_cxcywh(corners.detach().clamp(0, 1) + (corners - corners.detach()))
         logits = self.object_key(objects) @ self.token_query(text).mT / text.shape[-1] ** 0.5
-        return Grounding(boxes, logits + (embedded.hints * self.hint_gate(text)[:, None]).sum(dim=-1))
+        trust, phrase_logits = self.hint_gate(text), None
+        if self.phrase is not None:
+            trust, phrase_logits = trust + trust.new_tensor(_FIRST_TRUST), self.phrase(text)[..., 0]
+        return Grounding(boxes, logits + (embedded.hints * trust[:, None]).sum(dim=-1), phrase_logits=phrase_logits)
 
     def word_states(
         self,
@@ -157,9 +167,11 @@ class CompactHeads(nn.Module):
         roberta = features.text_states[positions]
         raw = self.dropout(torch.cat([region, embeddings.text_scale(roberta)], dim=-1))
         change = self.word(torch.cat([text[positions], (attention @ objects[-1])[positions], raw], dim=-1))
+        return self.text_word_states(text_tower, roberta + change * embeddings.text_scale.std)
+
+    def text_word_states(self, text_tower: RobertaForMaskedLM, states: Tensor) -> Tensor:
         head = text_tower.lm_head
-        changed = roberta + change * embeddings.text_scale.std
-        return head.layer_norm(functional.gelu(head.dense(changed)))
+        return head.layer_norm(functional.gelu(head.dense(states)))
 
     def referents(self, features: Features, objects: Tensor, grounding: Grounding) -> tuple[Tensor, Tensor]:
         """The last two fields of `Evidence`. An object's appearance is OWL-ViT's class embedding."""
@@ -193,4 +205,5 @@ COMPACT = Recipe(
     ),
     reads_grid=False,
     auto_int8=True,
+    fresh_settings={"word_list_size": 1, "num_concepts": 50_000, "num_nouns": 1500, "num_proposals": 96},
 )

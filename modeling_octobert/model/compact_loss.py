@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 from .boxes import generalized_iou, iou
 from .tensors import Counts, Features, Grounding, Targets
 
-WEIGHTS = {"mlm": 1.0, "l1": 2.0, "giou": 2.0, "choice": 0.5, "fit": 2.0}
+WEIGHTS = {"mlm": 1.0, "l1": 2.0, "giou": 2.0, "choice": 0.5, "fit": 2.0, "phrase": 0.2}
 
 MASKED_TOKEN_WEIGHT = 4  # a masked word is what the model is asked to locate
 REFINE_FROM_IOU = 0.4
@@ -36,6 +36,10 @@ def compact_box_losses(
         "l1": (weight * (boxes - gold).abs().sum(dim=-1)).sum() / counts.boxes,
         "giou": (weight * (1 - generalized_iou(boxes, gold))).sum() / counts.boxes,
     }
+    if grounding.phrase_logits is not None:
+        inside = targets.tokens.any(dim=1).float()
+        errors = functional.binary_cross_entropy_with_logits(grounding.phrase_logits.float(), inside, reduction="none")
+        losses["phrase"] = (errors * features.text_mask * real.any(dim=1, keepdim=True)).sum() / counts.phrase_tokens
     return losses | alignment_losses(logits, boxes.detach(), targets, counts) if config.grounding else losses
 
 

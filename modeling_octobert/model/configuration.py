@@ -11,7 +11,7 @@ from .compact import COMPACT
 from .paper import PAPER
 from .recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASK = "grounded-fill-mask"
 RECIPES = {"compact": COMPACT, "paper": PAPER}
 
@@ -45,11 +45,13 @@ class OctoBertConfig(PreTrainedConfig):
             A thin checkpoint loads them from there.
         num_queries: the objects that a photo can yield. `compact` adds one, the whole photo.
         grounding: False trains without the word-region alignment loss, the paper's "w/o G".
+        vision_words: False turns off OWL-ViT's embeddings of words, in naming, pointing and `present`. It may be
+            changed on a loaded model.
     """
 
     model_type = "octobert"
     # The Trainer joins batches along the tokens, which these have in another place.
-    keys_to_ignore_at_inference = ["loss_dict", "alignment_logits", "layer_outputs"]  # noqa: RUF012
+    keys_to_ignore_at_inference = ["loss_dict", "alignment_logits", "layer_outputs", "long_word_log_probs"]  # noqa: RUF012
     sub_configs_defaults = {  # noqa: RUF012
         "text_config": SubConfigSpec(config_class=AutoConfig, model_type="roberta", init_kwargs=_ROBERTA_BASE),
         "vision_config": SubConfigSpec(config_class=AutoConfig, model_type="owlvit"),
@@ -79,12 +81,19 @@ class OctoBertConfig(PreTrainedConfig):
     learned_words: list[str] = field(default_factory=list)
     learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
     mask_token_id: int | None = None
+    unk_token_id: int | None = None
+    word_list_size: int = 0  # 0 where there is no word list: in `paper`, and in format 1
+    num_long_words: int = 0
+    num_spellings: int = 0
 
     # `compact` only.
     feature_dropout: float | int = 0.15  # on the towers' outputs
     word_head_size: int = 512
     num_nouns: int = 300  # whose best score is a cue for ranking the regions
-    num_concepts: int = 1024  # words whose OWL-ViT embedding is a hint for their alignment
+    num_concepts: int = 1024  # the most words to keep OWL-ViT's embedding of
+    num_proposals: int = 0  # kept of a photo, for each caption to choose its `num_queries` from; 0 is just those
+    vision_words: bool = True
+    naming_pull: float | int = 0.0  # how far the words that a mask is likely to be draw its boxes
     box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
     box_relative_threshold: float | int = 0.8  # and from this share of the best score
 

@@ -16,6 +16,7 @@ from .configuration import OctoBertConfig, find_recipe
 from .layers import Attention, Encoder, Layer, ObjectDecoder, TextDecoder
 from .lexicon import Lexicon
 from .loss import checked_targets, count_targets, loss_and_terms
+from .open_vocabulary import OpenVocabulary
 from .precision import with_parts
 from .recipe import Recipe
 from .tensors import IGNORED, Counts, Evidence, Features, ForwardOptions, OctoBertOutput, PhotoFeatures
@@ -46,6 +47,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         self.object_decoder = ObjectDecoder(config, parts.layer_style)
         self.text_decoder = TextDecoder(config, parts.layer_style)
         self.heads = parts.heads(config)
+        self.open_vocabulary = OpenVocabulary(config) if config.word_list_size else None
         self.lexicon = Lexicon(config, *self.heads.evidence_sizes)
         self.post_init()
         self._freeze()
@@ -79,6 +81,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         if options.output_attentions:
             raise ValueError("the fused attention keeps no weights; alignment_logits tell where each token points")
         features = self._features(input_ids, attention_mask, pixel_values, pixel_mask, options)
+        if self.open_vocabulary:
+            features = self.open_vocabulary.choose_regions(features)
 
         embedded = self.embeddings(features, self.text_tower)
         memory = self.encoder(embedded)
@@ -92,14 +96,21 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             torch.ones_like(features.text_mask) if options.word_positions is None else options.word_positions.bool()
         )
         words = self.heads.word_states(self.embeddings, self.text_tower, features, objects, text, grounding, positions)
-        last = self.get_submodule(self.heads.vocabulary_layer)
-        if options.word_sample is None:
-            logits = last(words)
-        else:
-            ids, log_weights = options.word_sample
-            logits = functional.linear(words, last.weight.index_select(0, ids), last.bias[ids] + log_weights)
-
+        last, named = self.get_submodule(self.heads.vocabulary_layer), None
         evidence, alignment_logits = None, grounding.alignment_logits[-1]
+        if options.word_sample is not None:
+            ids, log_weights = options.word_sample
+            bias = last.bias + self.open_vocabulary.token_bias() if self.open_vocabulary else last.bias
+            logits = functional.linear(words, last.weight.index_select(0, ids), bias[ids] + log_weights)
+        elif self.open_vocabulary:
+            unchanged = self.heads.text_word_states(self.text_tower, features.text_states[positions])
+            head, roberta = last(torch.stack([words, unchanged]))
+            with torch.autocast(input_ids.device.type, enabled=False):
+                named = self.open_vocabulary(features, positions, head, roberta, alignment_logits)
+            logits, alignment_logits = named.logits, named.alignment_logits
+        else:
+            logits = last(words)
+
         if options.output_evidence or self.config.learned_words:
             evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding))
         if self.config.learned_words and options.word_sample is None:
@@ -131,6 +142,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             evidence=evidence if options.output_evidence else None,
             hidden_states=(embedded.states[:, visual.shape[1] :], fused, text) if hidden else None,
             object_states=objects[-1] if hidden else None,
+            long_word_log_probs=named and named.long_log_probs,
+            presence_logits=named and named.presence_logits,
         )
         return output.to_tuple() if options.return_dict is False else output
 

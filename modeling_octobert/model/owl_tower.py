@@ -25,7 +25,11 @@ class OwlTower(nn.Module):
     def __init__(self, octobert: PreTrainedConfig) -> None:
         super().__init__()
         config = octobert.vision_config
-        self.num_regions, self.state_size = octobert.num_queries, sum(region_sizes(octobert))
+        self.num_regions, self.state_size = (
+            max(octobert.num_queries, octobert.num_proposals),
+            sum(region_sizes(octobert)),
+        )
+        self.min_regions = octobert.num_queries
         # Training sets these two.
         self.nouns = nn.Buffer(torch.zeros(octobert.num_nouns, config.text_config.hidden_size))
         self.ranker = nn.Buffer(torch.zeros(config.vision_config.hidden_size + 2 + BOX_FEATURES))
@@ -57,10 +61,12 @@ class OwlTower(nn.Module):
 
     def regions(self, states: Tensor) -> PhotoFeatures:
         photo, patches = states[:, :1], states[:, 1:]
-        if patches.shape[1] < self.num_regions:
-            raise ValueError(f"the photo yields {patches.shape[1]} patches, too few for {self.num_regions} regions")
+        if patches.shape[1] < self.min_regions:
+            raise ValueError(f"the photo yields {patches.shape[1]} patches, too few for {self.min_regions} regions")
         regions, boxes, ranker_inputs = self.proposals(patches)
-        picks, _ = suppression_order(boxes, ranker_inputs @ self.ranker, REGION_MAX_IOU, self.num_regions)
+        picks, _ = suppression_order(
+            boxes, ranker_inputs @ self.ranker, REGION_MAX_IOU, min(self.num_regions, patches.shape[1])
+        )
         regions = regions.take_along_dim(picks[..., None], dim=1)
         # The whole photo has a state of its own, and borrows the rest from the mean region.
         whole = torch.cat([photo, regions[..., photo.shape[-1] :].mean(dim=1, keepdim=True)], dim=-1)

@@ -19,10 +19,11 @@ _PASSED_ON = {"batch_size", "num_workers", "local_files_only", "timeout"}  # tra
 class GroundedFillMaskPipeline(Pipeline):
     """Names and locates the masked words of a caption, and locates its phrases.
 
-    A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span) and
-    "targets" (a word to score for each mask). One row gives one result, and a list a list; a dataset or any other
-    iterable gives an iterator. `top_k` is the number of words for each mask. An image may be a URL, which is given
-    `timeout` seconds.
+    A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span), "targets"
+    (a word to score for each mask) and "candidates" (words to choose from for each mask). One row gives one result,
+    and a list a list; a dataset or any other iterable gives an iterator. `top_k` is the number of words for each mask.
+    `drop_absent` gives no box for what is probably not in the photo. An image may be a URL, which is given `timeout`
+    seconds.
 
     `precision` is that of the towers: "float32" is exact, and "auto" takes 16 or 8 bits where the device is faster
     with them. Recent photos are remembered, so make a new pipeline after changing the towers' weights.
@@ -64,8 +65,10 @@ class GroundedFillMaskPipeline(Pipeline):
                     raise type(result)(f"row {index}: {result}") from result
                 yield result
 
-    def _sanitize_parameters(self, top_k: int | None = None, **others: Any) -> tuple[dict[str, Any], ...]:
-        if misplaced := sorted({"text", "phrases", "targets"} & set(others)):
+    def _sanitize_parameters(
+        self, top_k: int | None = None, drop_absent: bool | None = None, **others: Any
+    ) -> tuple[dict[str, Any], ...]:
+        if misplaced := sorted({"text", "phrases", "targets", "candidates"} & set(others)):
             raise ValueError(f'"{misplaced[0]}" belongs in the row, beside "image"')
         if "precision" in others:
             raise ValueError('precision is set once, as pipeline("grounded-fill-mask", precision=...)')
@@ -74,7 +77,8 @@ class GroundedFillMaskPipeline(Pipeline):
         if unknown := sorted(set(others) - _PASSED_ON):
             warnings.warn(f"grounded-fill-mask ignores these arguments: {', '.join(unknown)}", stacklevel=3)
         opening = {"timeout": others["timeout"]} if "timeout" in others else {}
-        return opening, {} if top_k is None else {"top_k": top_k}, {}
+        options = {"top_k": top_k, "drop_absent": drop_absent}
+        return opening, {name: value for name, value in options.items() if value is not None}, {}
 
     def preprocess(self, row: Any, timeout: float | None = None) -> Any:
         """Only the pipeline fetches URLs. The commands and the demo never do."""

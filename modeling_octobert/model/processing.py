@@ -28,12 +28,18 @@ class OctoBertProcessor(ProcessorMixin):
         recipe: the model's. `compact` squashes a photo to a square, and `paper` keeps its shape.
         image_size: the square's side (512 by default) or the short side (800).
         tidy_captions: give "a dog 's ball" and "A dog's ball." the same tokens.
+        any_typing: read a caption in capitals as if in lower case, and each name of a list as a caption of its own.
     """
 
     model_input_names = ["input_ids", "attention_mask", "pixel_values", "pixel_mask"]  # noqa: RUF012
 
     def __init__(
-        self, tokenizer: Any, recipe: str = "compact", image_size: int | None = None, tidy_captions: bool = True
+        self,
+        tokenizer: Any,
+        recipe: str = "compact",
+        image_size: int | None = None,
+        tidy_captions: bool = True,
+        any_typing: bool = False,
     ) -> None:
         pixels = find_recipe(recipe).pixels
         if image_size is not None and image_size < 32:
@@ -44,6 +50,7 @@ class OctoBertProcessor(ProcessorMixin):
         self.recipe = recipe
         self.image_size = image_size or pixels.size
         self.tidy_captions = tidy_captions
+        self.any_typing = any_typing
         super().__init__(tokenizer)
 
     def __call__(
@@ -86,7 +93,7 @@ class OctoBertProcessor(ProcessorMixin):
         return super().save_pretrained(save_directory, **kwargs)
 
     def encode(self, text: str) -> Caption:
-        return encode_caption(self.tokenizer, text, self.tidy_captions)
+        return encode_caption(self.tokenizer, text, self.tidy_captions, self.any_typing)
 
     def batch_tokens(self, input_ids: Sequence[Sequence[int]]) -> dict[str, Tensor]:
         ids = pad_rows(input_ids, self.tokenizer.pad_token_id)

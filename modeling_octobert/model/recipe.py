@@ -1,6 +1,7 @@
 """What a recipe names. `compact.py` and `paper.py` each end in one, and `configuration.py` lists them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -45,3 +46,4 @@ class Recipe(NamedTuple):
     training: TrainingDefaults
     reads_grid: bool  # hundreds of cells, of any number, for each caption; otherwise a fixed few regions
     auto_int8: bool  # its cost in accuracy is known, so that precision "auto" may take it
+    fresh_settings: Mapping[str, Any] = MappingProxyType({})  # of a model that training starts, not of a stored one

@@ -1,12 +1,24 @@
 """Checks what a user asks about a photo: a caption, phrases to locate, and target words to score."""
 
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
-from .captions import Caption, Span, check_length, word_ids
+from .captions import MAX_CHARACTERS, Caption, Mask, Span, check_length, word_ids
+
+MAX_SCORED_TOKENS = 32  # of a target or a candidate; each stands behind a mask, which scores the whole vocabulary
+MAX_CANDIDATES = 1000
+
+_NAME_WORDS = 3
+_TRIMMED = re.compile(r"\S(.*\S)?")
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
+_QUOTE = reprlib.Repr()
+_QUOTE.maxstring = 60
+_SEPARATOR = re.compile(r"\s*[^\w\s'\u2019-][\W_]*((and|or)\s+)?|\s*\n\s*|\s+-\s+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -14,39 +26,73 @@ class Question:
     caption: Caption
     phrases: list[Span]
     targets: list[str | None]  # one for each mask
+    candidates: list[list[str]]  # for each mask; none leaves the choice free
+    items: dict[Span, Caption]  # if the caption is a list of its phrases: each of them alone
 
 
 def parse_row(processor: Any, row: Any) -> Question:
-    """From {"image", "text"} with optional "phrases" and "targets". Other keys are the user's own, and ignored."""
+    """From {"image", "text"} with optional "phrases", "targets" and "candidates". Other keys are the user's own."""
     if not isinstance(row, Mapping):
         raise ValueError(f'a row must be {{"image": ..., "text": ...}}, got {type(row).__name__}')
     for key in row:
         meant = str(key).strip().lower()
-        meant += "s" if meant in ("phrase", "target") else ""
-        if meant in ("image", "text", "phrases", "targets") and meant not in row:
+        meant += "s" if meant in ("phrase", "target", "candidate") else ""
+        if meant in ("image", "text", "phrases", "targets", "candidates") and meant not in row:
             raise ValueError(f'the key "{key}" should be "{meant}"')
     for key in ("image", "text"):
         if row.get(key) is None:
             raise ValueError(f'the row has no "{key}"')
-    return ask(processor, row["text"], _as_list(row, "phrases"), _as_list(row, "targets"))
+    return ask(processor, row["text"], *(_as_list(row, key) for key in ("phrases", "targets", "candidates")))
 
 
-def ask(processor: Any, text: str, phrases: Sequence[Any] = (), targets: Sequence[Any] = ()) -> Question:
+def ask(
+    processor: Any, text: str, phrases: Sequence[Any] = (), targets: Sequence[Any] = (), candidates: Sequence[Any] = ()
+) -> Question:
     caption = processor.encode(text)
-    if not caption.masks and not phrases:
+    masks = caption.masks
+    if not masks and not phrases:
         raise ValueError("the caption has no <mask> and no phrase was given, so there is nothing to name or locate")
-    if targets and len(targets) != len(caption.masks):
-        raise ValueError(f"give one target for each mask: got {len(targets)} for {len(caption.masks)}")
-    scored: list[str | None] = [None] * len(caption.masks)
-    for index, word in enumerate(targets):
-        if word is None:
-            continue
+    if targets and len(targets) != len(masks):
+        raise ValueError(f"give one target for each mask: got {len(targets)} for {len(masks)}")
+    if len(masks) == 1 and candidates and all(isinstance(word, str) for word in candidates):
+        candidates = [candidates]
+    if candidates and (
+        len(candidates) != len(masks) or not all(isinstance(c, list | tuple | None) for c in candidates)
+    ):
+        raise ValueError(f"give one list of candidates for each of the caption's {len(masks)} masks")
+    if (count := sum(len(words or ()) for words in candidates)) > MAX_CANDIDATES:
+        raise ValueError(f"there are {count} candidates, and the limit is {MAX_CANDIDATES}")
+
+    def checked(word: Any, mask: Mask, kind: str) -> str:
         if not isinstance(word, str) or not word.strip():
-            raise ValueError(f"a target must be a word, got {word!r}")
-        ids = word_ids(processor.tokenizer, word, caption.masks[index])
-        check_length(len(caption.input_ids) + len(ids) - 1, f"the caption with its target {word[:40]!r}")
-        scored[index] = word.strip()
-    return Question(caption, [_find(caption, phrase) for phrase in phrases], scored)
+            raise ValueError(f"a {kind} must be a word, got {_brief(word)}")
+        if (length := len(word_ids(processor.tokenizer, word, mask))) > MAX_SCORED_TOKENS:
+            raise ValueError(f"the {kind} {_brief(word)} has {length} tokens, and the limit is {MAX_SCORED_TOKENS}")
+        check_length(len(caption.input_ids) + length - 1, f"the caption with its {kind} {_brief(word)}")
+        return word.strip()
+
+    scored = [None if word is None else checked(word, mask, "target") for word, mask in zip_longest(targets, masks)]
+    choices = [
+        list(dict.fromkeys(checked(word, mask, "candidate") for word in words or ()))
+        for words, mask in zip_longest(candidates, masks)
+    ]
+    items = _list_items(caption) if processor.any_typing and not masks else []
+    spans = [_find(caption, phrase, items) for phrase in phrases]
+    names = all(len(text[slice(*item)].split()) <= _NAME_WORDS for item in items)
+    is_list = set(spans) == set(items) or (set(spans) < set(items) and names)
+    alone = {span: processor.encode(text[slice(*span)]) for span in spans if is_list}
+    return Question(caption, spans, scored, choices, alone)
+
+
+def _list_items(caption: Caption) -> list[Span]:
+    """What lies between punctuation marks and line breaks."""
+    edges = [0, *(edge for match in _SEPARATOR.finditer(caption.text) for edge in match.span()), len(caption.text)]
+    pieces = (_TRIMMED.search(caption.text, *span) for span in zip(edges[::2], edges[1::2], strict=True))
+    return [piece.span() for piece in pieces if piece]
+
+
+def _brief(value: Any) -> str:
+    return _QUOTE.repr(value)
 
 
 def _as_list(row: Mapping[str, Any], key: str) -> Sequence[Any]:
@@ -55,19 +101,31 @@ def _as_list(row: Mapping[str, Any], key: str) -> Sequence[Any]:
         return value or ()
     if isinstance(value, str):
         return [value]
-    raise ValueError(f'"{key}" must be a list, got {value!r}')
+    raise ValueError(f'"{key}" must be a list, got {_brief(value)}')
 
 
-def _find(caption: Caption, phrase: Any) -> Span:
-    """A span as given, or the first place where the words stand whole, whatever their case and spacing."""
+def _find(caption: Caption, phrase: Any, items: Sequence[Span] = ()) -> Span:
+    """A span as given, or the first place where the words stand whole, whatever their case and spacing.
+
+    An item of a list comes first: in "hot dog, dog", the dog is the second.
+    """
     if isinstance(phrase, str) and phrase.strip():
+        if len(phrase) > MAX_CHARACTERS:
+            raise ValueError(f"the phrase {_brief(phrase)} has {len(phrase)} characters, more than a caption may")
         pieces = ["['\u2019]" if piece in "'\u2019" else re.escape(piece) for piece in re.findall(r"\w+|\S", phrase)]
         pattern = r"\s*".join(pieces)
-        if not (match := re.search(rf"(?<!\w){pattern}(?!\w)", caption.text, re.IGNORECASE)):
-            raise ValueError(f"the phrase {phrase!r} is not in the caption")
-        return match.span()
+        letter = rf"[^\W{_UNSPACED}]"
+        before, after = (
+            letter if re.match(letter + r"|\W", end) else "(?!)" for end in (pieces[0][-1], pieces[-1][-1])
+        )
+        spans = [
+            match.span() for match in re.finditer(f"(?<!{before}){pattern}(?!{after})", caption.text, re.IGNORECASE)
+        ]
+        if not spans:
+            raise ValueError(f"the phrase {_brief(phrase)} is not in the caption")
+        return next((span for span in spans if span in items), spans[0])
     if not (isinstance(phrase, list | tuple) and len(phrase) == 2 and all(isinstance(i, Integral) for i in phrase)):
-        raise ValueError(f"a phrase must be words of the caption or a [start, end] span, got {phrase!r}")
+        raise ValueError(f"a phrase must be words of the caption or a [start, end] span, got {_brief(phrase)}")
     start, end = map(int, phrase)
     if not (0 <= start < end <= len(caption.text) and caption.positions(start, end)):
         raise ValueError(

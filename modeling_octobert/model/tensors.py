@@ -25,11 +25,19 @@ def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> Photo
     return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))
 
 
+class Matches(NamedTuple):
+    """What the vision tower makes of a caption's own words."""
+
+    rows: Tensor  # (B, T): each token's word in the word list, or 0
+    logits: Tensor  # (B, V, T): how well a region fits it
+
+
 class Features(NamedTuple):
     photo: PhotoFeatures
     input_ids: Tensor  # (B, T)
     text_states: Tensor  # (B, T, width)
     text_mask: Tensor  # (B, T), true where real
+    matches: Matches | None = None
 
 
 class Embedded(NamedTuple):
@@ -58,6 +66,7 @@ class Grounding(NamedTuple):
     alignment_logits: Tensor  # (L, B, Q, token positions)
     query_embeds: Tensor | None = None  # (L, B, Q, n), unit vectors
     token_embeds: Tensor | None = None  # (B, T, n), unit vectors
+    phrase_logits: Tensor | None = None  # (B, T): whether a token lies in a noun phrase that has a referent
 
 
 class Evidence(NamedTuple):
@@ -120,6 +129,10 @@ class OctoBertOutput(ModelOutput):
         alignment_logits: (batch, objects, token positions): how well each object fits each token. In `compact` its
             sigmoid estimates the box's IoU with the token's referent. In `paper` it is a softmax over 256
             positions, of which the last is "no object".
+        long_word_log_probs: (masks, long words) of a model with a word list. At a mask, the unknown token's logit
+            stands for all listed words of several tokens, and this divides it among them.
+        presence_logits: (batch, tokens) of such a model: whether the photo shows what the token's word names. NaN
+            where it cannot tell.
         layer_outputs: boxes and alignment after each layer of the object decoder.
         evidence: with `output_evidence`, what word learning reads.
         hidden_states: with `output_hidden_states`, the tokens' (batch, tokens, hidden) states before the encoder,
@@ -136,6 +149,8 @@ class OctoBertOutput(ModelOutput):
     evidence: Evidence | None = None
     hidden_states: tuple[Tensor, ...] | None = None
     object_states: Tensor | None = None
+    long_word_log_probs: Tensor | None = None
+    presence_logits: Tensor | None = None
 
 
 def mask_evidence(output: OctoBertOutput, num_tokens: int) -> list[MaskEvidence]:

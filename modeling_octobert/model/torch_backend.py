@@ -15,7 +15,9 @@ from .fast_layers import UNPADDED_ATTENTION
 from .photos import load_photo
 from .precision import choose_precision, lowered, with_parts
 from .tensors import OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
-from .vocabulary import Vocabulary
+from .vocabulary import Listed, Vocabulary
+
+_WORD_EMBEDDINGS = "open_vocabulary.word_list.embeddings.products"
 
 
 class TorchBackend:
@@ -33,8 +35,13 @@ class TorchBackend:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        config = self.model.config
-        return Vocabulary(self.processor.tokenizer, config.text_config.vocab_size, config.learned_words)
+        config, listed = self.model.config, self._listed if self.model.open_vocabulary else None
+        return Vocabulary(self.processor.tokenizer, config.text_config.vocab_size, config.learned_words, listed)
+
+    @cached_property
+    def _listed(self) -> Listed:
+        words = self.model.open_vocabulary.word_list
+        return Listed(words.column_rows.cpu().numpy() > 0, words.long_words.cpu().numpy())
 
     @property
     def box_rule(self) -> BoxRule:
@@ -54,12 +61,16 @@ class TorchBackend:
 
     @cached_property
     def fast_parts(self) -> dict[str, nn.Module]:
-        """The costly parts after the towers, by name. Those near the logits and the boxes keep float32."""
+        """The costly parts after the towers, by name. Those near the boxes keep float32."""
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
         last = model.heads.vocabulary_layer
-        parts = {last: lowered(nn.Sequential(model.get_submodule(last)), "float32", plain=False)[0]}
+        layers, precision = {last: model.get_submodule(last)}, "float32"
+        if model.open_vocabulary:  # its two tables of words are read whole for each caption
+            layers[_WORD_EMBEDDINGS] = model.open_vocabulary.word_list.embeddings.as_linear()
+            precision = "int8" if self.precision == "int8" else precision
+        parts = {name: lowered(nn.Sequential(layer), precision, plain=False)[0] for name, layer in layers.items()}
         if model.recipe.reads_grid:
             bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {
                 "encoder": self.precision
@@ -131,6 +142,14 @@ def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
     parts = [output[name] for name in ("logits", "pred_boxes", "alignment_logits") if name in output]
     if not all(part.isfinite().all() for part in parts):
         raise ValueError(f"the model gave values that are not finite, in {parts[0].dtype}")
-    log_probs = parts[0].float().log_softmax(dim=-1).cpu().split(masks.sum(dim=1).tolist())
-    rows = zip(log_probs, *(part.float().cpu() for part in parts[1:]), strict=True)
-    return [Reading(*(part.numpy() for part in row)) for row in rows]
+    counts = masks.sum(dim=1).tolist()
+    fields = dict(zip(Reading._fields, [parts[0].float().log_softmax(dim=-1).split(counts), *parts[1:]], strict=False))
+    if "presence_logits" in output:
+        fields["long_log_probs"], fields["present"] = (
+            output["long_word_log_probs"].split(counts),
+            output["presence_logits"].sigmoid(),
+        )
+        fields["in_phrase"] = output["layer_outputs"]["phrase_logits"].sigmoid()
+    return [
+        Reading(**{name: rows[i].float().cpu().numpy() for name, rows in fields.items()}) for i in range(len(counts))
+    ]

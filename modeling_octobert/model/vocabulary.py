@@ -1,37 +1,65 @@
-"""The words that a model can say: its tokens, then its taught words. Each is a column of a mask's log-probabilities."""
+"""The words that a model can say. Each is a column of a mask's log-probabilities: tokens, taught words, long words."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .captions import Mask, word_ids
+from .captions import Mask, capitalized, word_ids
 
 _BEAM = 1000
 
 
+class Listed(NamedTuple):
+    """A model's word list."""
+
+    whole: np.ndarray  # for each token: whether it is a word, and not a fragment
+    long_words: np.ndarray  # the tokens of each word of several, after a space; -1 fills up
+
+
 class Vocabulary:
-    def __init__(self, tokenizer: Any, num_tokens: int, taught: Sequence[str] = ()) -> None:
-        self.tokenizer, self.num_tokens, self.taught = tokenizer, num_tokens, taught
+    def __init__(
+        self, tokenizer: Any, num_tokens: int, taught: Sequence[str] = (), listed: Listed | None = None
+    ) -> None:
+        self.tokenizer, self.num_tokens, self.taught, self.listed = tokenizer, num_tokens, taught, listed
+        self.first_long = num_tokens + len(taught)
 
     def columns(self, word: str, mask: Mask) -> list[int]:
         """What `word` is scored by in the mask's place: its tokens or, if it was taught, its one column."""
         place = find_word(self.taught, word)
         return word_ids(self.tokenizer, word, mask) if place is None else [self.num_tokens + place]
 
-    def merged(self, log_probs: np.ndarray, mask: Mask) -> np.ndarray:
-        """A taught word that is a token too is one answer, so its column takes over its token's probability."""
+    def column(self, word: str, mask: Mask) -> int | None:
+        """The one column of the whole word, if it has one."""
+        columns = self.columns(word, mask)
+        return columns[0] if len(columns) == 1 else self._long_column(word)
+
+    def _long_column(self, word: str) -> int | None:
+        if self.listed is None:
+            return None
+        ids = self.tokenizer(" " + " ".join(word.lower().split()), add_special_tokens=False, verbose=False).input_ids
+        if len(ids) > (width := self.listed.long_words.shape[1]):
+            return None
+        (found,) = (self.listed.long_words == ids + [-1] * (width - len(ids))).all(axis=1).nonzero()
+        return self.first_long + int(found[0]) if len(found) else None
+
+    def merged(self, log_probs: np.ndarray, long_log_probs: np.ndarray | None, mask: Mask) -> np.ndarray:
+        """All of one mask's columns. A taught word that was known already takes over its old probability."""
+        if long_log_probs is not None:
+            unknown = self.tokenizer.unk_token_id
+            log_probs = np.concatenate([log_probs, log_probs[unknown] + long_log_probs])
+            log_probs[unknown] = -np.inf
         log_probs = log_probs.copy() if self.taught else log_probs
         for column, word in enumerate(self.taught, self.num_tokens):
-            for ids in (word_ids(self.tokenizer, form, mask) for form in dict.fromkeys([word, word.lower()])):
-                if len(ids) == 1:
-                    log_probs[column] = min(0, np.logaddexp(log_probs[column], log_probs[ids[0]]))
-                    log_probs[ids[0]] = -np.inf
+            spelled = [word_ids(self.tokenizer, form, mask) for form in dict.fromkeys([word, word.lower()])]
+            for old in [*(ids[0] for ids in spelled if len(ids) == 1), *filter(None, [self._long_column(word)])]:
+                log_probs[column] = min(0, np.logaddexp(log_probs[column], log_probs[old]))
+                log_probs[old] = -np.inf
         return log_probs
 
     def best_words(self, log_probs: np.ndarray, mask: Mask, top_k: int) -> list[dict[str, Any]]:
-        """The likeliest words in the mask's place: no punctuation, and no ending of the word before."""
+        """The likeliest words in the mask's place: no punctuation, no fragment, and no ending of the word before."""
         words: list[dict[str, Any]] = []
         for column in _highest(log_probs, 500 + 5 * top_k).tolist():
             if log_probs[column] > -np.inf and (word := self._word(column, mask)):
@@ -41,10 +69,15 @@ class Vocabulary:
         return words
 
     def _word(self, column: int, mask: Mask) -> str | None:
+        if self.listed and column >= self.first_long:
+            ids = self.listed.long_words[column - self.first_long]
+            word = self.tokenizer.decode(ids[ids >= 0].tolist(), clean_up_tokenization_spaces=False).strip()
+            return capitalized(word) if mask.capital else word
         if column >= self.num_tokens:
             return self.taught[column - self.num_tokens]
         word = self.tokenizer.decode([column], clean_up_tokenization_spaces=False).removeprefix(" ")
-        return word if word.isalnum() and word_ids(self.tokenizer, word, mask) == [column] else None
+        whole = word.isalnum() and (not self.listed or self.listed.whole[column] or word.isdigit())
+        return word if whole and word_ids(self.tokenizer, word, mask) == [column] else None
 
 
 def find_word(words: Sequence[str], word: str) -> int | None:

@@ -64,7 +64,7 @@ def train_baseline(
     if (found := read_config(start).model_type) != (wanted := "roberta" if kind == "roberta" else "bert"):
         raise ValueError(f"{start}: is a {found} model, and this baseline starts from a {wanted}")
 
-    def make_learner(rows: datasets.Dataset) -> Learner:
+    def make_learner(rows: datasets.Dataset, checkpoint: str | None) -> Learner:
         model = AutoModelForMaskedLM.from_pretrained(start, dtype="float32", **_NO_DROPOUT)
         pairs = Pairs(rows, OctoBertProcessor(AutoTokenizer.from_pretrained(start)))
         if kind == "roberta":

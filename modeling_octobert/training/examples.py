@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import datasets
@@ -15,8 +16,9 @@ from ..features.tensor_store import TensorStore
 from ..model.captions import Caption
 from ..model.photos import load_photo
 from ..model.processing import OctoBertProcessor, batch_pixels, batch_targets, box_targets, pad_rows
-from ..model.tensors import IGNORED
+from ..model.tensors import IGNORED, PhotoFeatures
 from .augmentation import augment
+from .descriptions import Description
 
 _RARE_TOKEN_STRIDE = 24
 _SAMPLE_EXAMPLES = 512
@@ -70,6 +72,7 @@ class TrainingExample(NamedTuple):
     pair: Pair
     masked: Masked
     pixels: Tensor | None = None
+    beside: int | None = None  # another photo, on the right of the pair's
 
 
 def text_batch(processor: OctoBertProcessor, examples: Sequence[TrainingExample]) -> dict[str, Any]:
@@ -130,6 +133,16 @@ class TextExamples:
         return text_batch(self.pairs.processor, examples)
 
 
+def _set_beside(photos: PhotoFeatures, row: int, right: PhotoFeatures) -> None:
+    """One photo's proposals become those of two photos side by side: the best of each, in turns."""
+    count = photos.states.shape[1] - 1
+    for part, other in zip(photos[:2], right[:2], strict=True):
+        part[row, 1:] = torch.stack([part[row, 1:], other[0, 1:]], dim=1).flatten(0, 1)[:count]
+    photos.states[row, 0] = (photos.states[row, 0] + right.states[0, 0]) / 2
+    photos.geometry[row, 2::2, 0] += 1
+    photos.geometry[row, 1:, ::2] /= 2
+
+
 class RegionExamples(TextExamples):
     """With the photo's regions from the cache."""
 
@@ -140,6 +153,9 @@ class RegionExamples(TextExamples):
 
     def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         photos = read_photos(self.regions, [self.photo_keys[example.pair.photo] for example in examples])
+        for row, example in enumerate(examples):
+            if example.beside is not None:
+                _set_beside(photos, row, read_photos(self.regions, [self.photo_keys[example.beside]]))
         return super().collate(examples) | {"photo_features": photos}
 
     def sample(self, among: Sequence[int] = ()) -> dict[str, Any]:
@@ -149,11 +165,35 @@ class RegionExamples(TextExamples):
 
 
 class CompactExamples(RegionExamples):
-    """With RoBERTa's states from the cache too."""
+    """With RoBERTa's states from the cache too. The descriptions follow the captions' views."""
 
-    def __init__(self, pairs: Pairs, photo_keys: list[bytes], regions: TensorStore, captions: TensorStore) -> None:
+    def __init__(
+        self,
+        pairs: Pairs,
+        photo_keys: list[bytes],
+        regions: TensorStore,
+        captions: TensorStore,
+        descriptions: Sequence[Description] = (),
+    ) -> None:
         super().__init__(pairs, photo_keys, regions)
-        self.captions = captions
+        self.captions, self.descriptions = captions, descriptions
+        lengths = [len(pairs.processor.encode(made.text).input_ids) for made in descriptions]
+        self.lengths = np.concatenate([self.lengths, np.array(lengths, dtype=int)])
+
+    def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
+        if index < (views := VIEWS * len(self.pairs)):
+            return super().get(index, step, rng)
+        text, phrases, (photo, *beside) = self.descriptions[index - views]
+        caption = self.pairs.processor.encode(text)
+        pair = Pair(repr(text), photo, caption, phrases, *box_targets(caption, phrases, (1, 1)))
+        return TrainingExample(step, pair, Masked(caption.input_ids, [IGNORED] * len(caption.input_ids)), None, *beside)
+
+    def maskings(self) -> Iterator[Masked]:
+        """Of every example, in order."""
+        yield from chain.from_iterable(map(self.views, self.pairs))
+        yield from (
+            self.get(index, 0, random.Random()).masked for index in range(VIEWS * len(self.pairs), len(self.lengths))
+        )
 
     def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         return super().collate(examples) | {

@@ -24,13 +24,14 @@ class ModelSettings:
 
 
 def fresh_config(settings: ModelSettings) -> OctoBertConfig:
+    recipe = find_recipe(settings.recipe)
     values = dict(settings.config)
     own = {f.name for f in fields(OctoBertConfig)} - {f.name for f in fields(PreTrainedConfig)}
     own -= {"recipe", "format_version", "vision_config"}
-    own -= {"background_size", "learned_words", "learned_spellings", "mask_token_id"}
+    own -= {"background_size", "learned_words", "learned_spellings", "mask_token_id", "unk_token_id"}
+    own -= {"word_list_size", "num_long_words", "num_spellings"}
     if unknown := sorted(set(values) - own):
         raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
-    recipe = find_recipe(settings.recipe)
     if settings.random_text_encoder and recipe.frozen_text:
         raise ValueError("a random text encoder needs the paper recipe: compact never trains its text encoder")
     text_sizes = values.pop("text_config", {})
@@ -49,7 +50,7 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
         config.name_or_path = ""
         values[tower.replace("tower", "config")] = config
     try:
-        return OctoBertConfig(recipe=settings.recipe, **values)
+        return OctoBertConfig(recipe=settings.recipe, **{**recipe.fresh_settings, **values})
     except StrictDataclassError as error:
         raise ValueError(str(error)) from error
 
@@ -58,7 +59,7 @@ def fresh_model(
     config: OctoBertConfig, settings: ModelSettings
 ) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
     tokenizer = AutoTokenizer.from_pretrained(config.text_tower, revision=config.text_tower_revision)
-    processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size)
+    processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size, any_typing=True)
     model = OctoBertForGroundedMaskedLM(config)
     towers = TOWERS[1:] if settings.random_text_encoder else TOWERS
     ours = {f"vision_tower.{name}" for name, _ in model.vision_tower.named_buffers(recurse=False)}

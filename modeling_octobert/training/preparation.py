@@ -1,8 +1,9 @@
 """Makes a run's examples. Where both towers are frozen, their outputs are cached first."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from ..features.cached_backend import CachedBackend
 from ..learning.background import set_background
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.photos import photo_key
+from ..model.tensors import IGNORED
 from ..model.torch_backend import TorchBackend
-from .concepts import set_concepts
+from .descriptions import describe
 from .examples import CompactExamples, Pairs, PaperExamples
+from .general_words import set_token_bias, set_word_list
 from .ranker import fit_ranker
 
 _PHOTO_BATCH = 4
@@ -58,23 +61,29 @@ def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[Comp
     """Fill the cache and, for a fresh model, its tables of words, its ranker and the scales of its inputs."""
     backend = CachedBackend(model, pairs.processor, options.cache, options.precision)
     if options.fresh:
-        set_concepts(model, pairs.processor.tokenizer, pairs.annotations)
+        set_word_list(backend, pairs.annotations)
         fit_ranker(model.vision_tower, backend.patches, cache_photos(backend.add_patches, pairs), pairs.annotations)
     keys = cache_photos(backend.add_photos, pairs, "Caching regions")
-    examples = CompactExamples(pairs, keys, backend.regions, backend.captions)
+    described = options.augmented and model.config.grounding and model.open_vocabulary
+    descriptions = describe(pairs.annotations, len(pairs)) if described else []
+    examples = CompactExamples(pairs, keys, backend.regions, backend.captions, descriptions)
     used = options.used(examples)
     with tqdm(total=len(used), desc="Caching captions", unit="masking", disable=_share()[0] > 0) as progress:
-        wanted, views = set(used), chain.from_iterable(map(examples.views, pairs))
-        remaining = (view.input_ids for index, view in enumerate(views) if index in wanted)
+        wanted, labels = set(used), Counter[int]()
+        remaining = (masked for index, masked in enumerate(examples.maskings()) if index in wanted)
         while window := list(islice(remaining, _CAPTION_WINDOW)):
-            backend.add_captions(window, _share())
+            backend.add_captions([masked.input_ids for masked in window], _share())
+            labels.update(token for masked in window for token in masked.labels if token != IGNORED)
             progress.update(len(window))
     PartialState().wait_for_everyone()
 
     if options.fresh:
         sample = examples.sample(used)
-        model.embeddings.region_scale.fit(sample["photo_features"].states.flatten(0, 1))
+        model.embeddings.region_scale.fit(
+            sample["photo_features"].states[:, : 1 + model.config.num_queries].flatten(0, 1)
+        )
         model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
+        set_token_bias(model, labels, sample["text_states"][sample["word_positions"]])
     return examples, backend
 
 

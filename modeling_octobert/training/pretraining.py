@@ -9,6 +9,8 @@ from typing import Any
 import datasets
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
+from dataset_builder.prepared import load_split
+
 from ..checkpoints.budget import read_budget
 from ..checkpoints.loading import load_checkpoint, read_config
 from ..evaluation.systems.octobert import OctoBert
@@ -17,6 +19,7 @@ from ..learning.background import set_background
 from ..model.configuration import find_recipe
 from ..model.predictor import Predictor
 from .arguments import global_batch_size, training_arguments
+from .calibration import calibrate
 from .examples import Pairs
 from .fresh_model import ModelSettings, fresh_config, fresh_model
 from .learner import Learner, trainers_optimizer, training_precision
@@ -24,8 +27,15 @@ from .optimizers import paper_optimizer
 from .preparation import Options, make_examples
 from .run import train
 from .schedule import Schedule
+from .trainer import without_mixed_precision
 
-_CHANGEABLE = {"grounding", "box_threshold", "box_relative_threshold"}  # in a model that is already trained
+_CHANGEABLE = {
+    "grounding",
+    "vision_words",
+    "naming_pull",
+    "box_threshold",
+    "box_relative_threshold",
+}  # in a model that is already trained
 
 
 def pretrain(
@@ -60,19 +70,30 @@ def pretrain(
         """Only these are cached and read, so that a short run stays short."""
         return Schedule(examples, global_batch_size(args), args.max_steps, args.seed).used()
 
-    def make_learner(rows: datasets.Dataset) -> Learner:
+    def make_learner(rows: datasets.Dataset, checkpoint: str | None) -> Learner:
         name, earlier = "OctoBERT" if grounding else "OctoBERT w/o G", None
         if config:
-            model, processor = fresh_model(config, settings)
+            model, processor = load_checkpoint(checkpoint) if checkpoint else fresh_model(config, settings)
         else:
             model, processor = load_checkpoint(str(init_from))
             name = ("OctoBERT" if model.config.grounding and grounding else "OctoBERT w/o G") + " (FT)"
             earlier = read_budget(str(init_from))
             model.config.update({"grounding": True, **settings.config})
         options = Options(
-            cache_dir or DEFAULT_CACHE, precision or training_precision(args), augmented, not init_from, used
+            cache_dir or DEFAULT_CACHE,
+            precision or training_precision(args),
+            augmented,
+            not (init_from or checkpoint),
+            used,
         )
         examples, backend = make_examples(model.to(args.device), Pairs(rows, processor), options)
+
+        def finish() -> None:
+            if not init_from and model.open_vocabulary and (tune := load_split(data, "tune")):
+                with without_mixed_precision(model):
+                    calibrate(Predictor(backend), list(tune))
+            set_background(model, examples, args.per_device_train_batch_size, used(examples))
+
         return Learner(
             name,
             model,
@@ -80,7 +101,7 @@ def pretrain(
             examples,
             lambda: OctoBert(Predictor(backend)),
             optimizer=trainers_optimizer if recipe.frozen_text else paper_optimizer,
-            finish=lambda: set_background(model, examples, args.per_device_train_batch_size, used(examples)),
+            finish=finish,
             earlier=earlier,
         )
 

@@ -27,7 +27,7 @@ def train(
     data: Path,
     args: TrainingArguments,
     settings: dict[str, Any],
-    make_learner: Callable[[datasets.Dataset], Learner],
+    make_learner: Callable[[datasets.Dataset, str | None], Learner],
     overwrite: bool = False,
     tune_photos: int | None = None,
 ) -> bool:
@@ -51,7 +51,7 @@ def train(
             run, {**settings, "data": manifest["fingerprint"], **deciding_settings(args)}, overwrite, args
         )
         set_seed(args.seed)
-        learner = make_learner(rows)
+        learner = make_learner(rows, checkpoint)
         schedule = Schedule(learner.examples, global_batch_size(args), args.max_steps, args.seed)
         optimizers = learner.optimizer(learner.model, args, schedule)
         trainer = OctoBertTrainer(

@@ -37,6 +37,15 @@ def saving(place: Path) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def without_mixed_precision(model: Any) -> Iterator[None]:
+    """accelerate's wrapper would round the heads too."""
+    wrapper = model.__dict__.pop("forward", None)
+    yield
+    if wrapper:
+        model.forward = wrapper
+
+
 class _CurrentIntervals(TrainerCallback):
     """On resuming, the Trainer would log, score and save as often as the checkpoint says, whatever the flags."""
 
@@ -101,10 +110,8 @@ class OctoBertTrainer(Trainer):
         rows = self.eval_dataset if eval_dataset is None else eval_dataset
         self.model.eval()
         mine = (rows[index] for index in range(self.args.process_index, len(rows), self.args.world_size))
-        mixed_precision = self.model.__dict__.pop("forward", None)  # accelerate's wrapper would round the heads too
-        scores = summarize(gather_object(list(run_cases(self.learner.system(), mine))))
-        if mixed_precision:
-            self.model.forward = mixed_precision
+        with without_mixed_precision(self.model):
+            scores = summarize(gather_object(list(run_cases(self.learner.system(), mine))))
         metrics = {f"{metric_key_prefix}_{name}": scores[name] for name in _TUNE_SCORES if name in scores}
         self.log(metrics)
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)

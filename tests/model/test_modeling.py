@@ -57,7 +57,7 @@ def test_every_trainable_weight_gets_a_gradient_and_towers_stay_frozen(checkpoin
     inputs = processor(images=photo, text=TEXT, phrases=[PHRASES])
     output = model.train()(**inputs, labels=labels_for(inputs, processor))
     output.loss.backward()
-    alignment = {"choice", "fit"} if recipe == "compact" else {"position", "contrastive"}
+    alignment = {"choice", "fit", "phrase"} if recipe == "compact" else {"position", "contrastive"}
     assert {name.split("/")[0] for name in output.loss_dict} == {"mlm", "l1", "giou"} | alignment
     frozen = ("vision_tower", "text_tower") if recipe == "compact" else ("vision_tower",)
     for name, parameter in model.named_parameters():
@@ -95,6 +95,7 @@ def test_sampled_softmax_over_the_whole_vocabulary_is_the_plain_loss(checkpoint,
     model, processor = load(checkpoint)
     inputs = processor(images=photo, text=TEXT)
     labels, ids = labels_for(inputs, processor), torch.arange(len(processor.tokenizer))
+    labels = labels.roll(-1)  # at a mask, the plain logits have the other opinions weighed in
     plain = model(**inputs, labels=labels)
     assert plain.loss_dict["mlm"].item() == pytest.approx(-plain.logits[labels == 30].log_softmax(-1)[0, 30].item())
     whole = model(**inputs, labels=labels, word_positions=labels > 0, word_sample=(ids, torch.zeros(len(ids))))
@@ -149,9 +150,9 @@ def test_config_takes_its_recipes_sizes_and_keeps_its_own(tmp_path):
     OctoBertConfig(recipe="paper", hidden_size=192, num_queries=40).save_pretrained(tmp_path)
     config = OctoBertConfig.from_pretrained(tmp_path)
     assert (config.hidden_size, config.num_queries, config.vision_config.model_type) == (192, 40, "resnet")
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
     with pytest.raises(ValueError, match="upgrade octobert"):
-        OctoBertConfig(format_version=2)
+        OctoBertConfig(format_version=3)
 
 
 def test_the_paper_recipe_has_the_papers_size():

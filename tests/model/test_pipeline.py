@@ -22,8 +22,8 @@ def test_a_result_has_the_documented_shape(pipe, photo):
     text = "🐕  A <mask> near a Red  <mask>'s sofa"
     result = pipe({"image": photo, "text": text, "phrases": ["a red", [33, 37]], "targets": [None, "car"]}, top_k=3)
     assert [list(mask) for mask in result["masks"]] == [
-        ["start", "end", "words", "boxes"],
-        ["start", "end", "words", "target", "boxes"],
+        ["start", "end", "words", "present", "boxes"],
+        ["start", "end", "words", "target", "present", "boxes"],
     ]
     assert [text[mask["start"] : mask["end"]] for mask in result["masks"]] == ["<mask>"] * 2
     assert [(p["text"], text[p["start"] : p["end"]]) for p in result["phrases"]] == [("a Red",) * 2, ("sofa",) * 2]
@@ -38,11 +38,20 @@ def test_a_words_score_is_its_probability(pipes, recipe, photo):
     (mask,) = pipe({"image": photo, "text": "A red <mask>.", "targets": ["dog"]})["masks"]
     (log_probs,) = mask_log_probs(pipe, photo, "A red <mask>.")
     for word in mask["words"]:
-        (token,) = pipe.tokenizer.encode(f" {word['word']}", add_special_tokens=False)
-        assert word["score"] == pytest.approx(log_probs[token].exp().item(), rel=1e-4)
+        token, *more = pipe.tokenizer.encode(f" {word['word']}", add_special_tokens=False)
+        assert more or word["score"] == pytest.approx(log_probs[token].exp().item(), rel=1e-4)
     (dog,) = pipe.tokenizer.encode(" dog", add_special_tokens=False)
-    rank = 1 + int((log_probs > log_probs[dog]).sum())
-    assert mask["target"] == {"word": "dog", "log_ppl": pytest.approx(-log_probs[dog].item(), abs=1e-4), "rank": rank}
+    others, unknown = log_probs, pipe.tokenizer.unk_token_id
+    if recipe == "compact":  # the long words take the unknown token's place
+        long = pipe.model(**pipe.processor(images=photo, text="A red <mask>.")).long_word_log_probs[0]
+        others = torch.cat([log_probs[:unknown], log_probs[unknown + 1 :], log_probs[unknown] + long])
+    rank = 1 + int((others > log_probs[dog]).sum())
+    assert mask["target"] == {
+        "word": "dog",
+        "tokens": 1,
+        "log_ppl": pytest.approx(-log_probs[dog].item(), abs=1e-4),
+        "rank": rank,
+    }
 
 
 @pytest.mark.parametrize("word", ["crosswalk", "toma"])
@@ -127,7 +136,7 @@ def test_lists_datasets_and_generators_answer_in_order(pipe, flickr):
         ({"Targets": ["a"]}, 'should be "targets"'),
         ({"targets": ["a", "b"]}, "one target for each mask"),
         ({"targets": [""]}, "a target must be a word"),
-        ({"targets": ["x" * 300]}, "limit is 256"),
+        ({"targets": ["x" * 300]}, "limit is 32"),
         ({"image": math.pi}, "image must be"),
     ],
 )

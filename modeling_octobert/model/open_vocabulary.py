@@ -1,0 +1,145 @@
+"""Brings OWL-ViT's knowledge of a general list of words to `compact`: to choose regions, name masks, and tell absence."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedConfig
+
+from .naming import Naming, Opinions
+from .owl_tower import region_sizes
+from .tensors import Features, Matches, PhotoFeatures
+from .word_list import MAX_WORD_TOKENS, WordList
+
+_RANK_COST = 0.002  # a proposal replaces a region if a word gives it this much of its softmax for each rank between
+_POINTED_REGIONS = 8
+_LIKELY_WORDS = 8
+_PRESENCE_INPUTS = 7
+
+
+class Named(NamedTuple):
+    logits: Tensor  # (N, tokens); the unknown token's stands for all the long words
+    long_log_probs: Tensor  # (masks, long words), among themselves
+    alignment_logits: Tensor  # (B, Q, T)
+    presence_logits: Tensor  # (B, T), NaN where it cannot tell
+
+
+class Presence(nn.Module):
+    """Logistic, on how well a word's best region fits it, and how well one does in the usual photo."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.usual = nn.Buffer(torch.zeros(rows, 2))  # a word's best logit in training photos: a low and a middle one
+        self.weights = nn.Buffer(torch.zeros(_PRESENCE_INPUTS))  # all 0 unless they have been fitted
+
+    def inputs(self, matches: Matches, alignment_logits: Tensor, things: Tensor) -> Tensor:
+        best, pointed = (
+            matches.logits.amax(dim=1),
+            (matches.logits + alignment_logits.log_softmax(dim=1)).logsumexp(dim=1),
+        )
+        own = [torch.ones_like(best), best, pointed, alignment_logits.amax(dim=1), things[matches.rows]]
+        return torch.cat([torch.stack(own, dim=-1), self.usual[matches.rows]], dim=-1).float()
+
+    def forward(self, matches: Matches, alignment_logits: Tensor, things: Tensor) -> Tensor:
+        logits = self.inputs(matches, alignment_logits, things) @ self.weights.float()
+        return logits.where((matches.rows > 0) & self.weights.any(), torch.nan)
+
+
+class OpenVocabulary(nn.Module):
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.word_list = WordList(config)
+        self.naming = Naming(len(self.word_list.column_rows))
+        self.presence = Presence(len(self.word_list.things))
+
+    def choose_regions(self, features: Features) -> Features:
+        """The proposals come best first. Those that a noun of the caption fits best move up."""
+        rows = self.word_list.find(features.input_ids) * self.config.vision_words
+        logits = self._match(features.photo.states, rows)
+        asked = (logits.softmax(dim=1) * self.word_list.things[rows][:, None]).amax(dim=2)
+        priority = asked - _RANK_COST * torch.arange(asked.shape[1], device=asked.device)
+        priority[:, 0] = 2  # the whole photo
+        picks = priority.topk(1 + self.config.num_queries, dim=1).indices.sort(dim=1).values
+        batch = torch.arange(len(picks), device=picks.device)[:, None]
+        photo = PhotoFeatures(*(part[batch, picks] for part in features.photo))
+        return features._replace(photo=photo, matches=Matches(rows, logits[batch, picks]))
+
+    def token_bias(self) -> Tensor:
+        """How much likelier training made each token than RoBERTa finds it. The head need not learn that."""
+        return self.naming.trait("bias")[: self.config.text_config.vocab_size]
+
+    def forward(self, features: Features, positions: Tensor, head: Tensor, roberta: Tensor, alignment: Tensor) -> Named:
+        """`head` and `roberta` are the tokens' logits at `positions`."""
+        assert features.matches is not None
+        masks = positions & (features.input_ids == self.config.mask_token_id)
+        named, tokens, alignment = masks[positions], head.shape[1], alignment.float()
+        states, at_masks = features.photo.states[masks.nonzero()[:, 0]], alignment.mT[masks]
+        logits = head.float() + self.token_bias()
+        opinions = self._opinions(logits[named], roberta[named].float(), states, at_masks.log_softmax(dim=1))
+        log_probs = self.naming(opinions, self.config.vision_words).log_softmax(dim=1)
+
+        likely, columns = log_probs.detach().topk(_LIKELY_WORDS, dim=1)
+        rows = self.word_list.column_rows[columns].long() * self.config.vision_words
+        fits = self._match(states, rows).float()  # (masks, Q, likely words)
+        # A mask points where the words that it is likely to be are seen. Its total alignment stays.
+        shares = (fits.softmax(dim=1) * likely.softmax(dim=1)[:, None]).sum(dim=2)
+        pull = self.config.naming_pull * (shares + 0.01).log()
+        pull = pull - (at_masks.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
+        alignment = alignment.mT.index_put((masks,), at_masks + pull).mT
+        word_rows, word_logits = features.matches
+        said = Matches(
+            word_rows.index_put((masks,), rows[:, 0]), word_logits.float().mT.index_put((masks,), fits[..., 0]).mT
+        )
+
+        short, long = log_probs.tensor_split([tokens], dim=1)
+        unknown = torch.tensor([self.config.unk_token_id], device=short.device)
+        short = self._spelled(
+            short.index_copy(1, unknown, long.logsumexp(dim=1, keepdim=True).clamp(min=-1e4)), long, masks
+        )
+        # At the head's own level, since the lexicon's rows are fitted against it.
+        logits = logits.index_put((named,), short.log_softmax(dim=1) + logits[named].logsumexp(dim=1, keepdim=True))
+        return Named(logits, long.log_softmax(dim=1), alignment, self.presence(said, alignment, self.word_list.things))
+
+    def best_logits(self, states: Tensor) -> Tensor:
+        """For each listed word, of one photo's proposals."""
+        _, classes, shift, scale, _ = states[0].split(region_sizes(self.config), dim=-1)
+        return ((self.word_list.embeddings(classes) + shift) * scale).amax(dim=0)
+
+    def _match(self, states: Tensor, rows: Tensor) -> Tensor:
+        """(B, V, words), as OWL-ViT scores a query; 0 for row 0."""
+        _, classes, shift, scale, _ = states.split(region_sizes(self.config), dim=-1)
+        return (classes @ self.word_list.embeddings.of(rows).to(classes.dtype).mT + shift) * scale * (rows > 0)[:, None]
+
+    def _opinions(self, familiar: Tensor, roberta: Tensor, states: Tensor, attention: Tensor) -> Opinions:
+        words = self.word_list
+        head = words.fill_long(familiar.log_softmax(dim=1) - self.token_bias())
+        match = share = torch.zeros_like(head)
+        if self.config.vision_words and len(states):
+            weights, places = attention.detach().topk(min(_POINTED_REGIONS, attention.shape[1]), dim=1)
+            _, classes, shift, scale, _ = states.take_along_dim(places[..., None], dim=1).split(
+                region_sizes(self.config), -1
+            )
+            logits = (words.embeddings(classes).float() + shift) * scale  # (masks, regions, rows)
+            top, weights = logits.amax(dim=2, keepdim=True), weights.log_softmax(dim=1)[..., None]
+            odds, level = (logits - top).exp_(), (weights + top).amax(dim=1, keepdim=True)
+            both = torch.cat([(weights + top - level).exp(), weights.exp() / odds.sum(dim=2, keepdim=True)], dim=2)
+            both = (both.mT @ odds + 1e-12).log() + functional.pad(level, (0, 0, 0, 1))
+            match, share = (both[..., words.column_rows] * (words.column_rows > 0)).unbind(dim=1)
+        return Opinions(head, words.fill_long(roberta.log_softmax(dim=1)), match, share)
+
+    def _spelled(self, log_probs: Tensor, long: Tensor, masks: Tensor) -> Tensor:
+        """As likely as not, N masks in a row spell one long word of N tokens. So the photo speaks for its pieces too."""
+        spellings, first = self.word_list.long_words.long(), 0
+        runs = [len(list(run)) for row in masks.tolist() for masked, run in groupby(row) if masked]
+        for length in runs:
+            run, first = torch.arange(first, first + length, device=long.device), first + length
+            if not 1 < length <= MAX_WORD_TOKENS or not (fitting := (spellings >= 0).sum(dim=1) == length).any():
+                continue
+            pieces = spellings[fitting, :length].T
+            scores = 0.5 * log_probs[run].gather(1, pieces).sum(dim=0) + long[run][:, fitting].mean(dim=0)
+            spelled = torch.zeros_like(log_probs[run]).scatter_add(1, pieces, scores.softmax(dim=0).expand_as(pieces))
+            log_probs = log_probs.index_put((run,), torch.logaddexp(log_probs[run], (spelled + 1e-30).log()))
+        return log_probs

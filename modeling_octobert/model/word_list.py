@@ -1,0 +1,90 @@
+"""A general list of words, each with OWL-ViT's text embedding, so that its text tower is not needed to predict."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import PreTrainedConfig
+
+MAX_WORD_TOKENS = 6
+STAND_INS = 3
+
+_HASH_BASE = 1_000_003
+
+
+def extend_hashes(hashes: Tensor, ids: Tensor) -> Tensor:
+    """Of token sequences, from those of the sequences without their last token. The product may overflow."""
+    return hashes * _HASH_BASE + ids + 1
+
+
+class WordEmbeddings(nn.Module):
+    """Unit vectors, stored in 8 bits."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.codes = nn.Buffer(torch.zeros(size, width, dtype=torch.int8))
+        self.scales = nn.Buffer(torch.zeros(size))
+        self.register_module("products", None)  # a back end may put a faster `as_linear` here
+        self._dense: Tensor | None = None
+
+    products: nn.Module | None
+
+    def store(self, vectors: Tensor) -> None:
+        self.scales.copy_(vectors.abs().amax(dim=1).clamp(min=1e-8) / 127)
+        self.codes.copy_((vectors / self.scales[:, None]).round())
+        self._dense = None
+
+    def of(self, rows: Tensor | slice) -> Tensor:
+        return self.codes[rows] * self.scales[rows, None]
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """Their products with every word."""
+        if self.products is not None:
+            return self.products(vectors)
+        if self._dense is None or (self._dense.device, self._dense.dtype) != (vectors.device, vectors.dtype):
+            self._dense = self.of(slice(None)).to(vectors.dtype)
+        return functional.linear(vectors, self._dense)
+
+    def as_linear(self) -> nn.Linear:
+        layer = nn.Linear(*self.codes.shape[::-1], bias=False, device="meta")
+        layer.weight = nn.Parameter(self.of(slice(None)), requires_grad=False)
+        return layer
+
+
+class WordList(nn.Module):
+    """A word and its plural share a row, and row 0 is no word. A long word is one of several tokens.
+
+    What a mask can be named are its columns: the tokens, and then the long words.
+    """
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__()
+        rows, tokens, long = 1 + config.word_list_size, config.text_config.vocab_size, config.num_long_words
+        self.embeddings = WordEmbeddings(rows, config.vision_config.text_config.hidden_size)
+        self.things = nn.Buffer(torch.zeros(rows, dtype=torch.bool))  # nouns for what can be seen
+        # The sorted hashes of each word's tokens, with and without a capital and a space, and the word's row.
+        self.hashes = nn.Buffer(torch.zeros(max(1, config.num_spellings), dtype=torch.long))
+        self.hash_rows = nn.Buffer(torch.zeros(max(1, config.num_spellings), dtype=torch.int32))
+        self.edges = nn.Buffer(torch.zeros(2, tokens, dtype=torch.bool))  # a token starts, or ends, with a letter
+        self.column_rows = nn.Buffer(torch.zeros(tokens + long, dtype=torch.int32))
+        self.long_words = nn.Buffer(torch.zeros(long, MAX_WORD_TOKENS, dtype=torch.int32))  # tokens, and then -1
+        # Tokens of like meaning and number, which tell how well a long word would fit behind one mask.
+        self.stand_ins = nn.Buffer(torch.zeros(long, STAND_INS, dtype=torch.int32))
+
+    def find(self, input_ids: Tensor) -> Tensor:
+        """For each token, the row of the longest whole word that it belongs to."""
+        opens, closes = self.edges[:, input_ids]
+        apart = functional.pad(~(closes[:, :-1] & opens[:, 1:]), (1, 1), value=True)  # before each token
+        found, hashes = torch.zeros_like(input_ids), torch.zeros_like(input_ids)
+        for length in range(1, min(MAX_WORD_TOKENS, input_ids.shape[1]) + 1):
+            last = input_ids[:, length - 1 :]
+            hashes = extend_hashes(hashes[:, : last.shape[1]], last)
+            places = torch.searchsorted(self.hashes, hashes).clamp(max=len(self.hashes) - 1)
+            rows = self.hash_rows[places] * ((self.hashes[places] == hashes) & apart[:, :-length] & apart[:, length:])
+            for offset in range(length):
+                moved = functional.pad(rows, (offset, length - 1 - offset))
+                found = found.where(moved == 0, moved)
+        return found
+
+    def fill_long(self, log_probs: Tensor) -> Tensor:
+        """(masks, tokens) to (masks, columns)."""
+        return torch.cat([log_probs, log_probs[:, self.stand_ins].mean(dim=-1)], dim=1)

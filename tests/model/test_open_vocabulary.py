@@ -1,0 +1,138 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from modeling_octobert.model.noun_phrases import first_noun_phrase, phrase_end
+from modeling_octobert.model.predictor import Predictor
+from modeling_octobert.model.torch_backend import TorchBackend
+
+TEXT = "A red <mask> is here."
+
+
+def rows_of(pipe, text):
+    """Each word's row of the word list, for each of its tokens."""
+    caption = pipe.processor.encode(text)
+    rows = pipe.model.open_vocabulary.word_list.find(torch.tensor([caption.input_ids]))[0]
+    starts = [text.index(word) for word in text.split()]
+    return [
+        set(rows[caption.positions(start, start + len(word))].tolist())
+        for start, word in zip(starts, text.split(), strict=True)
+    ]
+
+
+@pytest.fixture
+def own(pipe):
+    """A model that a test may change, whose `present` is the sigmoid of a word's best logit."""
+    model = copy.deepcopy(pipe.model)
+    model.open_vocabulary.presence.weights[1] = 1e-3
+    return Predictor(TorchBackend(model, pipe.processor))
+
+
+def test_words_are_found_whole_in_any_case_and_number(pipe):
+    first, plural, other, inside, unlisted = rows_of(pipe, "Car cars dog scarx zzz")
+    assert first == plural and len(first) == len(other) == 1 and first != other and 0 not in first | other
+    assert inside == unlisted == {0}
+
+
+def test_long_words_are_suggested_whole_and_fragments_never(pipe, photo):
+    words = pipe({"image": photo, "text": TEXT}, top_k=1000)["masks"][0]["words"]
+    names = {word["word"] for word in words}
+    assert {"dog", "woman", "women"} <= names and len(pipe.tokenizer.tokenize(" woman")) > 1
+    assert all(name.isdigit() or rows_of(pipe, f"the {name}")[1] != {0} for name in names)
+    assert sum(word["score"] for word in words) <= 1
+
+
+def test_a_masks_columns_sum_to_one(pipe, photo):
+    predictor, caption = pipe.predictor, pipe.processor.encode("A <mask> <mask> is near a <mask>.")
+    (reading,) = predictor.read([(predictor.encode_photo(photo, photo.size), tuple(caption.input_ids))])
+    for parts in zip(reading.log_probs, reading.long_log_probs, caption.masks, strict=True):
+        assert np.exp(predictor.backend.vocabulary.merged(*parts)).sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_candidates_keep_their_probabilities(pipes, recipe, photo):
+    pipe, row = pipes[recipe], {"image": photo, "text": TEXT}
+    (mask,) = pipe(row | {"candidates": ["dog", "woman", " car", "dog", "zq xv"], "targets": ["dog"]}, top_k=1)["masks"]
+    scores = {word["word"]: word["score"] for word in mask["words"]}
+    assert scores.keys() == {"dog", "woman", "car", "zq xv"} and sum(scores.values()) <= 1
+    assert list(scores.values()) == sorted(scores.values(), reverse=True)
+    assert scores["dog"] == pytest.approx(math.exp(-mask["target"]["log_ppl"]))
+    target = pipe(row | {"targets": ["zq xv"]})["masks"][0]["target"]
+    assert target["tokens"] == len(pipe.tokenizer.tokenize(" zq xv"))
+    assert scores["zq xv"] == pytest.approx(math.exp(-target["log_ppl"]), rel=1e-4)
+    if recipe == "compact":
+        assert {"word": "woman", "score": pytest.approx(scores["woman"], rel=1e-4)} in pipe(row, top_k=1000)["masks"][
+            0
+        ]["words"]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"text": "A <mask> <mask>.", "candidates": ["dog", "car"]}, "one list of candidates for each"),
+        ({"candidates": ["dog", " "]}, "a candidate must be a word"),
+        ({"candidates": [str(number) for number in range(1001)]}, "the limit is 1000"),
+        ({"targets": ["z " * 100]}, "tokens, and the limit is 32"),
+        ({"phrases": ["z" * 10**6]}, "more than a caption may"),
+        ({"phrases": ["z" * 10**3]}, "is not in the caption"),
+    ],
+)
+def test_bad_rows_are_refused_briefly(pipe, photo, row, message):
+    with pytest.raises(ValueError, match=message) as error:
+        pipe({"image": photo, "text": TEXT} | row)
+    assert len(str(error.value)) < 200
+
+
+def test_a_phrase_of_a_script_without_spaces(pipe, photo):
+    (phrase,) = pipe({"image": photo, "text": "一只猫在看我。", "phrases": ["猫"]})["phrases"]
+    assert (phrase["start"], phrase["end"]) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "text", ["DOG", "car.dog.hat", "hot dog, dog; hat", "car\ndog", "car, hat, and dog.", "CAR | DOG"]
+)
+def test_a_name_finds_the_same_however_it_is_typed(pipe, photo, text):
+    wanted, found = (pipe({"image": photo, "text": typed, "phrases": ["dog"]})["phrases"][0] for typed in ("dog", text))
+    assert found["boxes"] == wanted["boxes"]
+    assert found["start"] == text.lower().rindex("dog")
+
+
+def test_a_sentence_with_a_comma_is_no_list(pipe, photo):
+    rows = [
+        {"image": photo, "text": text, "phrases": ["the dog"]} for text in ("The dog", "The dog, near a red ball here.")
+    ]
+    assert pipe(rows[0])["phrases"][0]["boxes"] != pipe(rows[1])["phrases"][0]["boxes"]
+
+
+def test_present_is_null_where_the_model_cannot_tell(pipes, own, photo):
+    row = {"image": photo, "text": "dog, zzz", "phrases": ["dog", "zzz"]}
+    for uncalibrated in pipes.values():
+        assert [phrase["present"] for phrase in uncalibrated(row)["phrases"]] == [None, None]
+    listed, unlisted = own.predict_one(row)["phrases"]
+    assert 0 <= listed["present"] <= 1 and unlisted["present"] is None
+
+
+@pytest.mark.parametrize(("logit", "kept"), [(-0.1, False), (0.1, True)])
+def test_absent_boxes_are_dropped_only_on_request(own, photo, logit, kept):
+    own.backend.model.open_vocabulary.presence.weights[:2] = torch.tensor([logit, 0])
+    row = {"image": photo, "text": "A dog", "phrases": ["dog"]}
+    assert own.predict_one(row)["phrases"][0]["boxes"]
+    assert bool(own.predict_one(row, drop_absent=True)["phrases"][0]["boxes"]) is kept
+
+
+@pytest.mark.parametrize("vision_words", [True, False])
+def test_without_vision_words_no_embedding_of_a_word_counts(own, photo, vision_words):
+    row, model = {"image": photo, "text": "A red <mask> is near a dog.", "phrases": ["a dog"]}, own.backend.model
+    model.config.vision_words = vision_words
+    before, embeddings = own.predict_one(row), model.open_vocabulary.word_list.embeddings
+    embeddings.store(embeddings.of(slice(None)).flip(0))
+    assert (own.predict_one(row) != before) is vision_words
+
+
+def test_a_description_is_about_its_first_noun_phrase():
+    in_phrase = np.array([0, 0.9, 0.95, 0.02, 0.9, 0.9, 0.9, 0.1, 0])  # <s> the person in a black coat . </s>
+    assert first_noun_phrase(in_phrase, range(1, 7)) == [1, 2]
+    assert first_noun_phrase(in_phrase, range(3, 7)) == [3, 4, 5, 6]
+    assert [phrase_end(in_phrase, token) for token in (3, 5)] == [3, 6]
