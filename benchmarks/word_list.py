@@ -1,4 +1,4 @@
-"""Makes the general word list from SCOWL and WordNet (Debian: scowl, wordnet-base), with distilgpt2 as a judge of use."""
+"""Makes the general word list from SCOWL and WordNet (Debian: scowl, wordnet-base), ranked by distilgpt2."""
 
 import argparse
 import csv

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 # What is known of a column, whatever the photo and caption.
-TRAITS = "one log_count untrained bias thing unlisted long prior prior_gap plural usual_match usual_share usual_thing".split()
+TRAITS = """one log_count untrained bias thing unlisted long prior prior_gap plural
+    usual_match usual_share usual_thing""".split()
 _OPINIONS, _SIGNS, _EXPERTS = 5, 6, 2
 _FLOOR = -25.0
 

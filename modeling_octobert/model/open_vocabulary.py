@@ -1,4 +1,4 @@
-"""Brings OWL-ViT's knowledge of a general list of words to `compact`: to choose regions, name masks, and tell absence."""
+"""Uses OWL-ViT's knowledge of the listed words to choose regions, name masks, and tell absence."""
 
 from itertools import groupby
 from typing import NamedTuple
@@ -131,7 +131,7 @@ class OpenVocabulary(nn.Module):
         return Opinions(head, words.fill_long(roberta.log_softmax(dim=1)), match, share)
 
     def _spelled(self, log_probs: Tensor, long: Tensor, masks: Tensor) -> Tensor:
-        """As likely as not, N masks in a row spell one long word of N tokens. So the photo speaks for its pieces too."""
+        """As likely as not, N masks in a row spell one long word of N tokens. So the photo speaks for its pieces."""
         spellings, first = self.word_list.long_words.long(), 0
         runs = [len(list(run)) for row in masks.tolist() for masked, run in groupby(row) if masked]
         for length in runs:

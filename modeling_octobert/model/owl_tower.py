@@ -67,6 +67,10 @@ class OwlTower(nn.Module):
         picks, _ = suppression_order(
             boxes, ranker_inputs @ self.ranker, REGION_MAX_IOU, min(self.num_regions, patches.shape[1])
         )
+        # Suppression may keep an object's box and lose the one patch that knows its name. So the surest patches follow.
+        sureness = regions[..., -1].scatter(1, picks, -torch.inf)
+        more = sureness.topk(min(self.num_regions, patches.shape[1]) - self.min_regions, dim=1).indices
+        picks = torch.cat([picks, more], dim=1)
         regions = regions.take_along_dim(picks[..., None], dim=1)
         # The whole photo has a state of its own, and borrows the rest from the mean region.
         whole = torch.cat([photo, regions[..., photo.shape[-1] :].mean(dim=1, keepdim=True)], dim=-1)
