@@ -64,9 +64,7 @@ class OwlTower(nn.Module):
         if patches.shape[1] < self.min_regions:
             raise ValueError(f"the photo yields {patches.shape[1]} patches, too few for {self.min_regions} regions")
         regions, boxes, ranker_inputs = self.proposals(patches)
-        picks, _ = suppression_order(
-            boxes, ranker_inputs @ self.ranker, REGION_MAX_IOU, min(self.num_regions, patches.shape[1])
-        )
+        picks, _ = suppression_order(boxes, ranker_inputs @ self.ranker, REGION_MAX_IOU, self.min_regions)
         # Suppression may keep an object's box and lose the one patch that knows its name. So the surest patches follow.
         sureness = regions[..., -1].scatter(1, picks, -torch.inf)
         more = sureness.topk(min(self.num_regions, patches.shape[1]) - self.min_regions, dim=1).indices
