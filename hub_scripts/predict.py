@@ -10,17 +10,27 @@ from hub_scripts.row_commands import Result, RowCommand, add_row_arguments, run_
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--phrase", action="append", default=[], help="words of the caption to locate; may be repeated")
     parser.add_argument("--target", action="append", default=[], help="a word to score; one for each mask, in order")
+    parser.add_argument(
+        "--candidates",
+        action="append",
+        nargs="+",
+        metavar="WORD",
+        help="rank just these words; give it after TEXT, once for each mask, in order",
+    )
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
+    parser.add_argument("--drop-absent", action="store_true", help="give no box for what is probably not in the photo")
     add_row_arguments(parser, "A <mask> on a sofa.", "the boxes")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.top_k < 1:
         raise ValueError(f"--top-k must be at least 1, got {args.top_k}")
-    asked = {"phrases": args.phrase, "targets": args.target}
+    if args.candidates and args.text is None and not (args.input and args.photo):
+        raise ValueError("--candidates goes after PHOTO and TEXT; a file of rows has a column of candidates instead")
+    asked = {"phrases": args.phrase, "targets": args.target, "candidates": args.candidates}
 
     def answer(predictor: Any, rows: list[Any]) -> list[Any]:
-        return predictor.predict(rows, top_k=args.top_k)
+        return predictor.predict(rows, top_k=args.top_k, drop_absent=args.drop_absent)
 
     return run_rows(args, RowCommand(asked, answer, _readable, _records, _draw))
 
@@ -38,7 +48,8 @@ def _readable(result: Result) -> str:
             f"mask {number}: " + ", ".join(f"{word['word']} {_percent(word['score'])}" for word in mask["words"])
         )
         if target := mask.get("target"):
-            lines.append(f"  target {target['word']}: log PPL {target['log_ppl']:.2f}, rank {target['rank']}")
+            tokens = f"{target['tokens']} token" + "s" * (target["tokens"] > 1)
+            lines.append(f"  target {target['word']}: log PPL {target['log_ppl']:.2f}, rank {target['rank']}, {tokens}")
         lines += _referent_lines(mask)
     for phrase in result["phrases"]:
         lines += [f'phrase "{phrase["text"]}":', *_referent_lines(phrase)]

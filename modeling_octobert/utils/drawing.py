@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 
 from dataset_builder.folders import new_file
 
+from ..model.answers import ABSENT_BELOW
 from ..model.photos import load_photo
 from .fonts import Lettering, lettering
 
@@ -32,7 +33,7 @@ class _Mark(NamedTuple):
 
 def is_absent(referent: dict[str, Any]) -> bool:
     """Of a result's mask or phrase."""
-    return referent.get("present") is not None and referent["present"] < 0.5
+    return referent.get("present") is not None and referent["present"] < ABSENT_BELOW
 
 
 def draw(photo: Image.Image, result: dict[str, Any]) -> Image.Image:

@@ -143,3 +143,26 @@ def test_surprisal_prints_draws_and_saves_what_python_gives(run, pipe):
     assert [(line["word"], float(line["surprisal"])) for line in sheet()] == [
         (w["word"], w["surprisal"]) for w in result["words"]
     ]
+
+
+def test_candidates_come_from_flags_or_a_column(run, pipe):
+    text, candidates = "A <mask> near a <mask>.", [["dog", "fire truck"], ["hat", "car", "zebra"]]
+    expected = pipe({"image": "a.jpg", "text": text, "candidates": candidates})
+    assert [{word["word"] for word in mask["words"]} for mask in expected["masks"]] == list(map(set, candidates))
+    flags = ["--candidates", *candidates[0], "--candidates", *candidates[1]]
+    assert json.loads(run("predict", "a.jpg", text, *flags, "--json")[1]) == expected
+    with open("rows.csv", "w", newline="") as stream:
+        csv.writer(stream).writerows([["image", "text", "candidates"], ["a.jpg", text, json.dumps(candidates)]])
+    assert json.loads(run("predict", "--input", "rows.csv", "--json")[1]) == expected
+    for arguments in (["--candidates", "dog", "a.jpg", text], ["a.jpg", "--candidates", "dog", text]):
+        assert "--candidates goes after" in run("predict", *arguments)[2]
+
+
+@pytest.mark.parametrize("present", [0.12, 0.5, None])
+def test_absence_and_a_targets_tokens_are_put_in_words(run, pipe, monkeypatch, present):
+    monkeypatch.setattr("modeling_octobert.model.answers._present", lambda *_: present)
+    arguments = "a.jpg", "A <mask> near a hat.", "--phrase", "a hat", "--target", "zebra"
+    (mask, phrase), dropped = run("predict", *arguments)[1].split("phrase"), run("predict", *arguments, "--drop-absent")
+    assert f", {len(pipe.tokenizer.tokenize(' zebra'))} tokens\n" in mask and "  box x" in phrase
+    assert ("probably not in the photo (present 12%)" in phrase) == (present == 0.12)
+    assert ("  box x" in dropped[1].split("phrase")[1]) == (present != 0.12)
