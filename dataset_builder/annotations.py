@@ -4,7 +4,7 @@ import hashlib
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from .entries import TEMPLATE, Entry, Reading, whole_caption
 from .faults import Faults
 from .photo_files import PhotoFile, PhotoFinder
-from .records import WORDS_ALONE, AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase
+from .records import CLASS_NAME, WORDS_ALONE, AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase
 from .sources import READERS, Source, identify
 
 TEST_SHARE = 0.2  # of the photos, where nothing states a split
@@ -45,9 +45,7 @@ def read_annotations(
 
     ordered = sorted(entries)
     _note_copies(photo.path for photo in ordered)
-    if not split_of and len(ordered) > 1:
-        drawn = random.Random(f"{seed}/test").sample(ordered, max(1, round(TEST_SHARE * len(ordered))))
-        split_of = dict.fromkeys(drawn, "test")
+    split_of = split_of or dict.fromkeys(_draw_test(entries, seed), "test")
     boxed = any(phrase.boxes for found in entries.values() for entry in found for phrase in entry.phrases)
     splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "validation": [], "test": []}
     for photo, photo_id in zip(ordered, _ids(photo.path.stem for photo in ordered), strict=True):
@@ -82,6 +80,18 @@ def _gather(
     for photo, fault in reading.photos.contested():
         reading.faults.extend(f"{entry.place}: {fault}" for entry in entries.pop(photo, []))
     return entries, {photo: split for photo, (split, _) in stated.items()}
+
+
+def _draw_test(entries: Mapping[PhotoFile, list[Entry]], seed: int) -> Iterator[PhotoFile]:
+    """From each class apart, so that every class of two photos or more is both trained and tested."""
+    classes = defaultdict(list)
+    for photo in sorted(entries):
+        first = entries[photo][0]
+        classes[first.text if any(CLASS_NAME in phrase.types for phrase in first.phrases) else None].append(photo)
+    draw = random.Random(f"{seed}/test")
+    for photos in classes.values():
+        if len(photos) > 1:
+            yield from draw.sample(photos, max(1, round(TEST_SHARE * len(photos))))
 
 
 def _for_words_alone(entry: Entry) -> list[AnnotatedPhrase]:

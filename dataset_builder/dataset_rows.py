@@ -74,7 +74,7 @@ def _rows(
         if isinstance(image := row.get("image"), dict):
             row["image"] = _stored(image, index, reading.scratch) if image.get("bytes") else image.get("path")
         if row.get("label") in range(len(names)):  # -1 is a hidden label
-            row["label"] = names[row["label"]]
+            row["label"] = names[int(row["label"])]
         captions = row["text"] if isinstance(row.get("text"), list) else [{}]
         for caption in captions:
             yield place, fields(row | (caption if isinstance(caption, dict) else {"text": caption}))

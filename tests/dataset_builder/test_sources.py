@@ -105,11 +105,17 @@ def test_folders_by_class_keep_their_splits(tmp_path):
     assert prepare(tmp_path / "in", tmp_path / "data")["seen"] == ["fire", "train", "truck"]
     assert cases(tmp_path / "data") == [("A photo of the fire truck.", word, []) for word in ("fire", "truck")]
     found = texts(tmp_path / "in/train", tmp_path, template="My {}!")
-    assert sorted(found["train"] + found["test"]) == [["My fire truck!"], ["My train!"]]
+    assert found == {"train": [["My fire truck!"], ["My train!"]]}
     with pytest.raises(ValueError, match="two or more classes"):
         prepare(tmp_path / "in/Val", tmp_path / "one")
     with pytest.raises(ValueError, match="needs one"):
         texts(tmp_path / "in", tmp_path, template="A photo")
+
+
+def test_every_class_gives_a_photo_to_the_test(tmp_path):
+    for shade in range(12):
+        photo(tmp_path / "in" / ("ant", "bee", "cow", "dog")[shade % 4] / f"{shade}.png", shade)
+    assert texts(tmp_path / "in", tmp_path, template="{}")["test"] == [["ant"], ["bee"], ["cow"], ["dog"]]
 
 
 def dataset(shades, **columns):

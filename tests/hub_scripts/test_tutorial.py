@@ -26,6 +26,9 @@ def test_the_tutorial_runs_as_written(octobert, tmp_path, monkeypatch):
         printed.append(out)
     assert printed[0] == blocks("text")[0]
 
+    Path("examples/sheet.csv").write_text(blocks("csv")[0])
+    assert "1 of 2 captions (50%) are linked" in octobert("prepare", "examples/sheet.csv", "--output", "data/sheet")[1]
+
     before, after = (json.loads(Path(f"results/own-{name}/scores.json").read_text()) for name in ("before", "after"))
     for scores in (before["scores"], after["scores"]):
         assert (scores["seen_test"]["cases"], scores["unseen_test"]["cases"], scores["phrases"]["phrases"]) == (3, 1, 5)
