@@ -96,7 +96,7 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
     instances_file, captions_file = (folder / f"annotations/{kind}_{split}.json" for kind in ("instances", "captions"))
     images, boxes, categories = _load(instances_file, "images", "annotations", "categories")
     classes = _classes(categories, noted)
-    names, ids = ClassNames(classes.values()), {str(image.get("id")) for _, image in images if isinstance(image, dict)}
+    names, ids = ClassNames(classes.values()), {_id(image.get("id")) for _, image in images if isinstance(image, dict)}
     boxes_of = _by_photo(boxes, ids, noted)
     captions_of = _by_photo(_load(captions_file, "annotations")[0] if captions_file.exists() else [], ids, noted)
 
@@ -104,7 +104,7 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
     for place, given in images:
         with noted.at(place):
             image = fields(given, "id", "file_name")
-            if (photo_id := str(image["id"])) in photos:
+            if (photo_id := _id(image["id"])) in photos:
                 raise ValueError("an earlier image has this id too")
             if not (path := photo_folder / str(image["file_name"]).replace("\\", "/")).is_file():
                 absent.append(str(image["file_name"]))
@@ -123,6 +123,10 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
         raise FileNotFoundError(f"{photo_folder}: holds none of the {len(images)} photos of {instances_file}")
     note_absent(absent, photo_folder)
     return CocoSplit(list(dict.fromkeys(classes.values())), list(photos.values()))
+
+
+def _id(given: object) -> str:
+    return str(given).removesuffix(".0")  # pandas writes whole numbers with a point
 
 
 def _photo_folder(folder: Path, split: str) -> Path:
@@ -151,9 +155,9 @@ def _classes(categories: list[_Placed], faults: Faults) -> dict[str, str]:
             category = fields(given, "id", "name")
             if not isinstance(name := category["name"], str) or not _plain(name):
                 raise ValueError(f"the name must be text, got {brief(name)}")
-            if str(category["id"]) in classes:
+            if _id(category["id"]) in classes:
                 raise ValueError("an earlier category has this id too")
-            classes[str(category["id"])] = " ".join(name.replace("_", " ").split())
+            classes[_id(category["id"])] = " ".join(name.replace("_", " ").split())
     return classes
 
 
@@ -161,7 +165,7 @@ def _by_photo(annotations: list[_Placed], photo_ids: set[str], faults: Faults) -
     found = defaultdict(list)
     for place, record in annotations:
         with faults.at(place):
-            if (photo_id := str(fields(record, "image_id")["image_id"])) not in photo_ids:
+            if (photo_id := _id(fields(record, "image_id")["image_id"])) not in photo_ids:
                 raise ValueError(f"no image has its image_id, {brief(photo_id)}")
             found[photo_id].append((place, record))
     return found
@@ -174,11 +178,11 @@ def _instances(
     for place, given in annotations:
         with faults.at(place):
             record = fields(given, "bbox", "category_id")
-            if str(record["category_id"]) not in classes:
+            if _id(record["category_id"]) not in classes:
                 raise ValueError(f"no category has its category_id, {brief(record['category_id'])}")
             x, y, width, height = numbers(record["bbox"], 4, '"bbox"')
             if width and height:  # the official files have a few boxes that are lines
                 name = f"the bbox {brief(record['bbox'])}, as x, y, width, height,"
                 box = fitted_box([x, y, x + width, y + height], frame, file, name)
-                found[classes[str(record["category_id"])]].append(Instance(box, record.get("iscrowd") in (1, "1")))
+                found[classes[_id(record["category_id"])]].append(Instance(box, record.get("iscrowd") in (1, "1")))
     return dict(found)

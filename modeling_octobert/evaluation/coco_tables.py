@@ -47,7 +47,7 @@ _LAYOUTS = {
     ),
     SIDES: _Layout(
         "COCO: left against right",
-        "The share of asks whose first box fits the right one of a pair at an IoU of 0.5.",
+        "The share of asks whose first box fits the asked one of a pair at an IoU of 0.5.",
         {("first_fits", ""): "All wordings", ("fits_other", ""): "Fits the other one"}
         | {
             ("first_fits", form): wording.format(name="X", be="is", side="left")

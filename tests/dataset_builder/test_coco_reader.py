@@ -18,7 +18,7 @@ def write_coco(folder, change=lambda instances, captions: None):
         "categories": [{"id": n, "name": name} for n, name in enumerate(CLASSES)],
         "annotations": [
             {"image_id": 0, "category_id": 0, "bbox": [20, 10, 40, 30], "iscrowd": 0},
-            {"image_id": 0, "category_id": 4, "bbox": [0, 0, 200, 100], "iscrowd": 1},
+            {"image_id": 0.0, "category_id": 4.0, "bbox": [0, 0, 200, 100], "iscrowd": 1},
             {"image_id": 0, "category_id": 5, "bbox": [5, 5, 10, 0]},
         ],
     }

@@ -79,3 +79,6 @@ def test_a_generative_model_is_scored_as_in_one_whole_pass(tokenizer, shown, tmp
         steps = iter(torch.eye(len(tokenizer))[tokenizer(written, add_special_tokens=False).input_ids].log()[:, None])
         system._read = lambda *_, steps=steps: next(steps)
         assert system._suggest(None, next(steps)[0], " is near.") == [{"word": word, "score": 1}]
+    log_probs = torch.zeros(len(tokenizer))
+    log_probs[tokenizer("_ dog", add_special_tokens=False).input_ids] = torch.tensor([2.0, 1.0])
+    assert tokenizer.decode([system._best_start(log_probs)]) == " dog"

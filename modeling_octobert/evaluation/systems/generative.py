@@ -57,12 +57,17 @@ class Generative(System):
         ids, scores = list[int](), list[float]()
         for step in range(_MAX_TOKENS):
             log_probs = self._read(cache, ids[-1:], 1)[0] if step else log_probs
-            ids.append(int(log_probs.argmax()))
-            scores.append(log_probs.max().exp().item())
+            ids.append(int(log_probs.argmax()) if step else self._best_start(log_probs))
+            scores.append(log_probs[ids[-1]].exp().item())
             if end := resumed.search(written := self.tokenizer.decode(ids)):
                 break
         word = written[: end.start()].strip() if end else "".join(written.split()[:1])
         return [{"word": word, "score": torch.tensor(scores[: len(self._ids(f" {word}"))]).prod().item()}]
+
+    def _best_start(self, log_probs: Tensor) -> int:
+        """As for the masked models, a suggestion is a word: not punctuation, nor the blank once more."""
+        best = log_probs.argsort(descending=True, stable=True).tolist()
+        return next(token for token in best if self.tokenizer.decode([token]).strip().isalnum())
 
     def _ids(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False).input_ids
