@@ -74,7 +74,7 @@ def evaluate(systems: Systems, data: Path, results: Path, options: argparse.Name
 
 
 def write_table(folders: dict[str, Path], stem: Path, suffixes: str, *flags: str | Path) -> None:
-    keep = ["--keep", stem.with_suffix(".csv")] if stem.with_suffix(".csv").exists() else []
+    keep: list[str | Path] = ["--keep", stem.with_suffix(".csv")] if stem.with_suffix(".csv").exists() else []
     with tempfile.TemporaryDirectory() as scratch:
         run("table", *folders.values(), *flags, *keep, "--output", scratch)
         for suffix in suffixes.split():

@@ -109,8 +109,8 @@ def _print_scores(scores: dict[str, Any]) -> None:
     cloze = {"log G-PPL": both("log_gppl"), "G-HR@1": both("ghr_at_1"), "log PPL": ("log_ppl",), "HR@1": ("hr_at_1",)}
     cloze |= {"IoU": both("iou"), "Acc": both("acc")}
     recall = {f"Recall@{k}": (f"recall_at_{k}_any_box", f"recall_at_{k}_merged_box") for k in (1, 5, 10)}
-    recall["Said absent"] = ("called_absent",)
-    for title, unit, columns in (("All/Any", "cases", cloze), ("any/merged box", "phrases", recall)):
+    absent: dict[str, Any] = {"Said absent": ("called_absent",)}
+    for title, unit, columns in (("All/Any", "cases", cloze), ("any/merged box", "phrases", recall | absent)):
         if rows := {name: values for name, values in scores.items() if unit in values}:
             print(f"{title:<25}{unit:>7}" + "".join(f"{column:>12}" for column in columns))
             for name, values in rows.items():

@@ -228,3 +228,12 @@ def test_the_benchmark_script_reruns_the_chosen_systems_and_keeps_the_rest(check
 def test_vision_words_cannot_be_turned_off_where_there_are_none(towers):
     with pytest.raises(ValueError, match="takes no words from its vision tower"):
         load_model(str(towers / "roberta"), vision_words=False)
+
+
+def test_turning_vision_words_off_changes_the_answers_and_the_name(octobert, checkpoints, coco, tmp_path):
+    for output, flags in {"on": [], "off": ["--no_vision_words"]}.items():
+        flags += ["--model", checkpoints["compact"], "--splits", "coco_names"]
+        assert octobert("evaluate", "--data", coco, "--output", tmp_path / output, *flags)[0] == 0
+    on, off = read_results(tmp_path / "on"), read_results(tmp_path / "off")
+    assert off.name == f"{on.name} (no vision words)"
+    assert off.report["scores"]["coco_names"]["log_ppl"] != on.report["scores"]["coco_names"]["log_ppl"]
