@@ -51,7 +51,8 @@ class Naming(nn.Module):
         best_match, best_share = ((values + _FLOOR * (1 - things)).amax(dim=1) for values in (match, share))
         support = (familiar * things * (share - best_share[:, None])).sum(dim=1)
         signs = [noun - 0.5, familiar.amax(dim=1) - 0.5, (support / 4).tanh(), (best_match / 4).tanh()]
-        return inputs, torch.stack([torch.ones_like(noun), *signs, (roberta.exp() * things).sum(dim=1) - 0.5], dim=1)
+        no_word = roberta.exp() @ self.trait("unlisted").float()
+        return inputs, torch.stack([torch.ones_like(noun), *signs, no_word], dim=1)
 
 
 def weigh(coefficients: Tensor, inputs: Tensor, signs: Tensor, traits: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ RARE_WEIGHT, RARE_COUNT = 8.0, 10.0
 PRESENT_SHARE = 0.6  # of what users ask for
 
 _MIN_CASES = 500
-_OTHER_WORD_RATE = 0.1
+_OTHER_WORD_RATE, _TOKEN_RATE = 0.05, 0.03
 _COMMON_WORD_CASES = 12  # about as many are read of any word; they are weighed to stand for the rest
 _SHORTLIST, _TAIL = 96, 128
 _PENALTY = 2e-4
@@ -66,10 +66,14 @@ def calibrate(predictor: Predictor, rows: Sequence[dict[str, Any]]) -> None:
 def naming_cases(
     predictor: Predictor, rows: Sequence[dict[str, Any]], photos: Sequence[EncodedPhoto]
 ) -> Iterator[_Case]:
-    """Each content word of a phrase, and some others, behind one mask."""
-    rng, vocabulary, places = random.Random(0), predictor.backend.vocabulary, defaultdict(list)
+    """Each content word of a phrase, and some others, behind one mask. Also some tokens, whatever they are."""
+    rng, vocabulary = random.Random(0), predictor.backend.vocabulary
+    places: dict[str, list[Any]] = defaultdict(list)
     for photo, row in zip(photos, rows, strict=True):
         for caption in row["captions"]:
+            ids = predictor.processor.encode(caption["text"]).input_ids
+            for place in (place for place in range(1, len(ids) - 1) if rng.random() < _TOKEN_RATE):
+                yield _Case(photo, (*ids[:place], vocabulary.tokenizer.mask_token_id, *ids[place + 1 :]), ids[place], 1)
             for word in WORD.finditer(caption["text"]):
                 inside = any(p["boxes"] and p["start"] <= word.start() < p["end"] for p in caption["phrases"])
                 if (inside and word[0].lower() not in FUNCTION_WORDS) or rng.random() < _OTHER_WORD_RATE:
@@ -93,7 +97,7 @@ def _watch(predictor: Predictor, passes: Sequence[Any], part: Any, take: Callabl
 
 def shortlists(predictor: Predictor, cases: list[_Case]) -> Shortlists:
     """Sorts the cases. With `vision_words`, it also sets the traits of how well each word usually fits."""
-    model, parts, sums = predictor.backend.model, [], []
+    model, parts, sums = predictor.backend.model, [], list[Tensor]()
     naming, generator = model.open_vocabulary.naming, torch.Generator().manual_seed(0)
     cases.sort(key=lambda case: len(case.input_ids))
 
