@@ -22,7 +22,7 @@ class BuildWithCard(build_py):
 
 setup(
     name="octobert",
-    version="0.1.0",
+    version="0.2.0",
     description="Grounded word learning: name a masked word and point at what it refers to",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from .entries import as_list, box_frame, checked_caption, fields, fitted_box, numbers
 from .faults import Faults, brief
+from .file_errors import reading
 from .gova_words import fold, in_any_number
 from .photo_files import PhotoFile, check_photo, note_absent
 from .records import Box
-from .text_files import naming
 
 MAX_JSON_BYTES = 2_000_000_000
 
@@ -134,7 +134,7 @@ def _photo_folder(folder: Path, split: str) -> Path:
 
 
 def _load(file: Path, *keys: str) -> list[list[_Placed]]:
-    with naming(file):
+    with reading(file):
         if file.stat().st_size > MAX_JSON_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
         try:  # the outlines are nearly all of the file, and are let go as they are read

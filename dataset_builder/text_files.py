@@ -17,8 +17,6 @@ _MAX_SKIPPED = 100  # times that, of one line; then the file is given up
 
 Line = tuple[int, str]  # after its number
 
-naming = reading
-
 
 def read_small(file: Path | zipfile.Path) -> bytes:
     with file.open("rb") as stream:

@@ -96,7 +96,7 @@ def _instances(boxes: list[tuple[float, ...]]) -> np.ndarray:
 
 
 def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
-    named, others, words = defaultdict(list), {}, set()
+    named, others, words = defaultdict(list), {}, set[str]()
     for caption in row["captions"]:
         words |= {singular.get(word, word) for word in WORD.findall(caption["text"].lower())}
         for phrase in caption["phrases"]:

@@ -125,7 +125,7 @@ def _phrase_words(rows: Iterable[dict[str, Any]]) -> tuple[Counter[str], Counter
                 heads[content[-1]] += 1
                 uses.update([*content, *[" ".join(content[-2:])] * (len(content) > 1)])
     if not heads:
-        raise ValueError("the pre-training split has no phrase with a box")
+        raise ValueError("the pre-training split has no phrase with a box; fine-tune a model with --init_from")
     return heads, uses
 
 

@@ -13,6 +13,7 @@ from transformers.trainer_utils import IntervalStrategy
 from dataset_builder.prepared import data_identity, load_split, read_manifest
 
 from ..checkpoints.budget import write_budget
+from ..utils.environment import environment
 from .arguments import deciding_settings, global_batch_size
 from .learner import Learner
 from .run_folder import RunFolder
@@ -48,7 +49,10 @@ def train(
     run = RunFolder(output_dir)
     try:
         checkpoint = _claim(
-            run, {**settings, "data": manifest["fingerprint"], **deciding_settings(args)}, overwrite, args
+            run,
+            {**settings, "data": manifest["fingerprint"], **deciding_settings(args), **environment(args.device)},
+            overwrite,
+            args,
         )
         set_seed(args.seed)
         learner = make_learner(rows, checkpoint)
@@ -69,7 +73,10 @@ def train(
         trainer.add_callback(stop)
         with stop.listening():
             trainer.train(resume_from_checkpoint=checkpoint)
-        finished, budget = trainer.state.global_step >= args.max_steps, trainer.budget()
+        finished, budget = (
+            trainer.state.global_step >= args.max_steps,
+            trainer.budget() | {"photo_ids": list(rows["photo_id"])},
+        )
 
         def save(folder: Path) -> None:
             learner.model.save_pretrained(folder)
