@@ -5,9 +5,9 @@ from setuptools.command.build_py import build_py
 
 # Every lower bound is the version that the tests ran on.
 ANALYSIS = ["jinja2>=3.1.6", "matplotlib>=3.11.2", "pandas>=3.1.2", "statsmodels>=0.15"]
-DEMO = ["gradio>=6.34,<7"]
 HEIC = ["pillow-heif>=1.9"]
-TEST = [*ANALYSIS, *DEMO, *HEIC, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
+DEMO = ["gradio>=6.34,<7", *HEIC]
+TEST = [*ANALYSIS, *DEMO, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
 DEV = [*TEST, "build>=1.6", "import-linter>=2.18", "mypy>=2.5", "ruff>=0.17"]
 
 
@@ -29,7 +29,10 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts"]),
-    package_data={"modeling_octobert": ["pretrained/*", "training/words.*"], "grounded_perplexity": ["README.md"]},
+    package_data={
+        "modeling_octobert": ["pretrained/*", "demo/photos/*", "training/words.*"],
+        "grounded_perplexity": ["README.md"],
+    },
     cmdclass={"build_py": BuildWithCard},
     install_requires=[
         "accelerate>=1.16,<2",

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import gradio as gr
-
 from ..checkpoints.loading import load_checkpoint
 from ..model.predictor import Predictor
 from ..model.torch_backend import TorchBackend
 from .page import build_page
+from .theme import CSS, theme
 
 _MAX_UPLOAD = "200mb"
-_MAX_VISITORS = 100  # each may have a copy of the model's trained part; the least recent is dropped
+_MAX_TABS = 1000
 
 
 @contextmanager
@@ -36,9 +35,10 @@ def serving(source: str, host: str, port: int | None, precision: str) -> Iterato
                 run_history=False,
                 enable_monitoring=False,
                 footer_links=[],
-                theme=gr.themes.Default(font=gr.themes.Font("sans-serif"), font_mono=gr.themes.Font("monospace")),
+                theme=theme(),
+                css=CSS,
                 max_file_size=_MAX_UPLOAD,
-                state_session_capacity=_MAX_VISITORS,
+                state_session_capacity=_MAX_TABS,
                 prevent_thread_lock=True,
                 quiet=True,
             )

@@ -1,72 +1,57 @@
-"""What one visitor can do. The words that they teach go into a model of their own."""
+"""The words that a visitor teaches go into a model of their own, which outlasts a reload of the page."""
 
 import copy
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from time import time
 from typing import Any
-
-from PIL import Image
 
 from ..checkpoints.model_repo import save_portable
 from ..learning.teaching import learn_word
-from ..model.photos import load_photo
+from ..learning.word_examples import WordExample, clean_word, read_example
 from ..model.predictor import Predictor
 from ..model.tower_weights import TOWERS
-from ..utils.drawing import draw
+from ..model.vocabulary import find_word
+from .lessons import MAX_PHOTOS, Lesson, Row, draw_sheet, example_rows
 
-_SHOWN = (1280, 1280)  # the largest picture sent to the browser
+KEPT_HOURS = 24  # after a visitor's last request
+MAX_TEACHERS = 100  # each has a copy of the model's trained part; the least recent is dropped
 
 
 class Visitor:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = copy.copy(predictor)  # shares the memory of recent photos,
         self.predictor.backend = self.backend = copy.copy(predictor.backend)  # and the towers
+        self.lessons: dict[str, Lesson] = {}  # by word, the latest last
 
     @property
     def words(self) -> list[str]:
         return list(self.backend.model.config.learned_words)
 
-    def ask(self, photo: str | None, text: str, phrases: str) -> tuple[Image.Image, str]:
-        """The photo with its boxes, and the answer in words. `phrases` has one on each line."""
-        if not photo:
-            raise ValueError("add a photo first")
-        image = load_photo(photo)
-        result = self.predictor.predict_one({"image": image, "text": text, "phrases": _lines(phrases)})
-        lines = [
-            f"Mask {number}: " + ", ".join(f"{word['word']} {word['score']:.1%}" for word in mask["words"])
-            for number, mask in enumerate(result["masks"], 1)
-        ]
-        for phrase in result["phrases"]:
-            scores = ", ".join(f"{found['score']:.2f}" for found in phrase["boxes"])
-            lines.append(f'"{phrase["text"]}": ' + (f"box score {scores}" if scores else "no box"))
-        return _picture(image, result), "\n".join(lines)
+    @property
+    def latest(self) -> Lesson | None:
+        return next(reversed(self.lessons.values()), None)
 
-    def teach(self, word: str, photos: Sequence[str], captions: str) -> list[Image.Image]:
-        """Returns each photo with the region that was taken for the word's referent."""
-        word, texts = word.strip(), _lines(captions)
-        if not photos:
+    def teach(self, word: str, photos: Sequence[str] | None, captions: str = "") -> None:
+        """The photos are added to those that the word has."""
+        word = self._spelled(word)
+        earlier = self.lessons[word].rows if word in self.lessons else []
+        rows = list({row["image"]: row for row in earlier + example_rows(photos or [], captions)}.values())
+        if not rows:
             raise ValueError("add at least one photo of what the word names")
-        if len(texts) not in (0, 1, len(photos)):
-            raise ValueError(
-                f"got {len(texts)} captions for {len(photos)} photos; give one for each, one for all or none"
-            )
-        examples = [{"image": photo} for photo in photos]
-        for index, example in enumerate(examples if texts else ()):
-            example["text"] = texts[index % len(texts)]
-        model = self._copy_of_model()
-        referents = learn_word(model, self.backend.processor, word, examples, precision=self.backend.precision)
-        self.backend.model = model
-        return [
-            _picture(load_photo(photo), {"masks": [], "phrases": [{"text": word, "boxes": [referent]}]})
-            for photo, referent in zip(photos, referents, strict=True)
-        ]
+        if len(rows) > MAX_PHOTOS:
+            raise ValueError(f"that makes {len(rows)} photos for one word, and this page takes {MAX_PHOTOS}")
+        self._learn(word, rows)
 
     def forget(self, word: str) -> None:
+        if (word := self._spelled(word)) not in self.words:
+            raise ValueError(f'"{word}" is not among the taught words')
         model = self._copy_of_model()
-        model.forget_word(word.strip())
+        model.forget_word(word)
         self.backend.model = model
+        self.lessons.pop(word, None)
 
     def save(self, source: str, downloads: Path) -> str:
         """A zip file, below `downloads`, of the model's folder. `source` is the checkpoint that it started from."""
@@ -76,17 +61,47 @@ class Visitor:
             name = Path(tempfile.mkdtemp(dir=downloads), "taught-model")
             return shutil.make_archive(str(name), "zip", scratch, "taught-model")
 
+    def _spelled(self, word: str) -> str:
+        """As it was first taught, if it was."""
+        if not word.strip():
+            raise ValueError("type the word first")
+        known = find_word(self.words, word := clean_word(word))
+        return word if known is None else self.words[known]
+
+    def _learn(self, word: str, rows: list[Row]) -> None:
+        for row in rows:
+            self._read(word, row)
+        model = self._copy_of_model()
+        referents = learn_word(model, self.backend.processor, word, rows, precision=self.backend.precision)
+        lesson = Lesson(word, rows, draw_sheet(word, rows, referents))
+        self.backend.model = model
+        self.lessons.pop(word, None)
+        self.lessons[word] = lesson
+
+    def _read(self, word: str, row: Row) -> WordExample:
+        try:
+            return read_example(self.backend.processor, word, row)
+        except ValueError as error:
+            raise ValueError(f"{row['image']}: {str(error).removeprefix(row['image'] + ': ')}") from error
+
     def _copy_of_model(self) -> Any:
         """With the same towers, which are nearly all of its size and which teaching leaves alone."""
         towers = [getattr(self.backend.model, name) for name in TOWERS]
         return copy.deepcopy(self.backend.model, {id(tower): tower for tower in towers})
 
 
-def _lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
+class Visitors:
+    """By a key that each one's browser stores. Only those who changed the model are kept."""
 
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._kept: dict[str, tuple[float, Visitor]] = {}  # with the time of the last request, the latest last
 
-def _picture(photo: Image.Image, result: dict[str, Any]) -> Image.Image:
-    picture = draw(photo, result)
-    picture.thumbnail(_SHOWN)
-    return picture
+    def find(self, key: str) -> Visitor:
+        self._kept = {known: kept for known, kept in self._kept.items() if time() - kept[0] < KEPT_HOURS * 3600}
+        return self._kept[key][1] if key in self._kept else Visitor(self._predictor)
+
+    def keep(self, key: str, visitor: Visitor) -> None:
+        self._kept.pop(key, None)
+        if visitor.backend.model is not self._predictor.backend.model:
+            self._kept = dict([*self._kept.items(), (key, (time(), visitor))][-MAX_TEACHERS:])

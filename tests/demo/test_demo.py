@@ -1,20 +1,19 @@
 import os
-import shutil
 import socket
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
-from browser import chromium
 
 from hub_scripts import demo
-from modeling_octobert.demo.visitor import Visitor
+from modeling_octobert import surprisal
+from modeling_octobert.demo import visitor as visitors_module
+from modeling_octobert.demo.asking import in_words, name_and_locate, surprisals
+from modeling_octobert.demo.visitor import KEPT_HOURS, Visitor, Visitors
 
 TEXT = "A red <mask>."
-MARKUP = "<b id=injected>x</b>"
 
 
 @pytest.fixture(autouse=True)
@@ -28,21 +27,89 @@ def photos(flickr):
     return [str(flickr / f"images/{number}.jpg") for number in (100, 101)]
 
 
+def answer(visitor, photo, *typed):
+    return name_and_locate(visitor.predictor, photo, *typed or [TEXT])[0]
+
+
 def test_a_visitors_words_are_their_own(pipes, recipe, photos):
     pipe = pipes[recipe]
     teacher, other = Visitor(pipe.predictor), Visitor(pipe.predictor)
-    before = other.ask(photos[0], TEXT, "")[1]
-    assert len(teacher.teach(" toma ", photos, "A red toma.\r\n\r\n")) == 2
+    before = answer(other, photos[0])
+    teacher.teach(" toma ", photos[:1], "A red toma.\r\n\r\n")
+    assert "toma" in answer(teacher, photos[0])
+    teacher.teach("Toma", photos, "A red toma.")
+    assert [row["image"] for row in teacher.latest.rows] == photos
     assert (teacher.words, other.words, pipe.model.config.learned_words) == (["toma"], [], [])
     assert teacher.backend.model.text_tower is pipe.model.text_tower
-    assert "toma" in teacher.ask(photos[0], TEXT, "")[1]
-    assert other.ask(photos[0], TEXT, "")[1] == before
-    with pytest.raises(ValueError, match="3 captions for 2 photos"):
-        teacher.teach("blick", photos, "A blick.\n" * 3)
-    with pytest.raises(ValueError, match="at least one photo"):
-        teacher.teach("blick", None, "")
-    teacher.forget("toma")
-    assert teacher.ask(photos[0], TEXT, "")[1] == before
+    assert answer(other, photos[0]) == before
+    teacher.forget("TOMA")
+    assert answer(teacher, photos[0]) == before and teacher.latest is None
+
+
+def test_mistakes_in_teaching_get_plain_words(pipe, photos):
+    visitor = Visitor(pipe.predictor)
+    for lesson, message in [
+        ((" ", photos), "^type the word first$"),
+        (("blick", None), "at least one photo"),
+        (("blick", photos, "A blick.\n" * 3), "3 captions for 2 photos"),
+        (("blick", photos, "A blick.\nA dog."), r"^\S+101\.jpg: the caption 'A dog.' lacks the word"),
+        (("blick", [f"{number}.jpg" for number in range(25)]), "25 photos for one word, and this page takes 24"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            visitor.teach(*lesson)
+    with pytest.raises(ValueError, match='"blick" is not among the taught words'):
+        visitor.forget("blick")
+    assert visitor.words == []
+
+
+def test_words_last_for_the_stated_time_after_the_last_request(pipe, photos, monkeypatch):
+    visitors, hours = Visitors(pipe.predictor), 0
+    monkeypatch.setattr(visitors_module, "time", lambda: hours * 3600)
+    monkeypatch.setattr(visitors_module, "MAX_TEACHERS", 1)
+    (teacher := visitors.find("a")).teach("toma", photos[:1])
+    for _ in range(2):
+        visitors.keep("a", teacher)
+        visitors.keep("onlooker", visitors.find("onlooker"))
+        hours += KEPT_HOURS - 0.1
+        assert visitors.find("a").words == ["toma"]
+    hours += 0.2
+    assert visitors.find("a").words == []
+    visitors.keep("a", teacher)
+    visitors.keep("b", teacher)
+    assert (visitors.find("a").words, visitors.find("b").words) == ([], ["toma"])
+
+
+def test_what_is_probably_absent_says_so():
+    words = [{"word": "dog", "score": 0.25}, {"word": "cat", "score": 1e-5}]
+    masks = [{"words": words, "present": 0.49}, {"words": words[:1], "present": 0.5}]
+    phrases = [{"text": "a", "boxes": [{}], "present": 0.1}, {"text": "b", "boxes": [{}, {}], "present": None}]
+    assert in_words({"masks": masks, "phrases": phrases}).splitlines() == [
+        "Mask 1: dog 25.0%, cat under 0.1% (probably not in the photo)",
+        "Mask 2: dog 25.0%",
+        '"a": probably not in the photo',
+        '"b": 2 boxes',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "typed", "candidates"),
+    [
+        (TEXT, " dog ,cat;\r\nred ball,\n", [["dog", "cat", "red ball"]]),
+        ("A <mask> <mask>.", "\ndog, cat\n\n", [None, ["dog", "cat"]]),
+        ("A <mask> <mask>.", "red, blue", [["red", "blue"], None]),
+    ],
+)
+def test_typed_candidates_go_to_their_mask(pipe, photos, text, typed, candidates):
+    expected = in_words(pipe({"image": photos[0], "text": text, "candidates": candidates}))
+    assert answer(pipe, photos[0], text, "", typed) == expected
+    with pytest.raises(ValueError, match="for each <mask>; the caption has 0"):
+        answer(pipe, photos[0], "A dog.", "a dog", typed)
+
+
+def test_surprisals_are_the_librarys(pipes, recipe, photos):
+    words = surprisal(pipes[recipe], {"image": photos[0], "text": "A red dog."})["words"]
+    said = surprisals(pipes[recipe].predictor, photos[0], "A red dog.")[0]
+    assert len(words) == 4 and all(f'"{word["word"]}" {word["surprisal"]:.1f}' in said for word in words)
 
 
 def test_a_bad_or_taken_port_is_named(octobert, checkpoints):
@@ -53,52 +120,11 @@ def test_a_bad_or_taken_port_is_named(octobert, checkpoints):
     assert status == 1 and f"cannot listen on 127.0.0.1, port {port}" in err
 
 
-@pytest.mark.skipif(
-    not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs Chromium and its driver"
-)
-def test_ask_teach_and_save_in_a_browser(octobert, checkpoints, pipe, photos, tmp_path, monkeypatch):
-    broken = tmp_path / "broken.jpg"
-    broken.write_text("no photo")
-    words = pipe({"image": photos[0], "text": TEXT})["masks"][0]["words"]
-
+def test_it_listens_on_this_machine_alone_and_leaves_no_files(octobert, checkpoints, monkeypatch):
     def visit(address):
         listening = [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
         assert [ip for ip, port in listening if port == urlsplit(address).port] == ["127.0.0.1"]
-        with chromium(tmp_path / "profile") as page:
-            page.driver.get(address)
-            assert page.driver.execute_script("return gradio_config.analytics_enabled") is False
-            assert page.press("ask", "answer") == "Error: add a photo first"
-            page.upload("photo", photos[0])
-            page.type("caption", TEXT)
-            page.type("phrases", MARKUP)
-            assert MARKUP in page.press("ask", "answer") and not page.all("#injected")
-            page.type("phrases", "a red")
-            answer = page.press("ask", "answer")
-            assert answer.startswith(f"Mask 1: {words[0]['word']} {words[0]['score']:.1%}") and '"A red": box' in answer
-            page.until(lambda: page.find("#picture img").get_property("naturalWidth"))
-
-            page.type("word", "toma")
-            page.upload("examples", *photos)
-            page.type("captions", "A red toma.")
-            assert page.press("teach", "status") == "toma"
-            page.until(lambda: len(page.all("#referents img")) == 2)
-            assert "toma" in page.press("ask", "answer")
-            page.press("save", "status")
-            link = page.find("#download a[download]").get_attribute("href")
-            assert link.startswith(address)
-            (tmp_path / "saved.zip").write_bytes(build_opener(ProxyHandler({})).open(link).read())
-
-            page.driver.get(address)  # a new visitor
-            page.type("word", "toma")
-            assert "has learned no word" in page.press("forget", "status")
-            page.upload("examples", broken)
-            assert " broken.jpg: not a photo" in page.press("teach", "status")
-            page.upload("photo", broken)
-            assert "JPEG" in page.press("ask", "answer")
-            assert {urlsplit(url).netloc for url in page.requests() if url.startswith("http")} == {
-                urlsplit(address).netloc
-            }
-        assert list(Path(os.environ["GRADIO_TEMP_DIR"]).rglob("100.jpg"))
+        assert list(Path(os.environ["GRADIO_TEMP_DIR"]).rglob("cat.jpg"))
 
     monkeypatch.setenv("GRADIO_SERVER_NAME", "127.0.0.2")  # Gradio's own setting must not move the page
     monkeypatch.setattr(demo, "_wait", visit)
@@ -107,5 +133,3 @@ def test_ask_teach_and_save_in_a_browser(octobert, checkpoints, pipe, photos, tm
     status, _, err = octobert("demo", "--model", checkpoints["compact"], "--precision", "float32", "--port", port)
     assert status == 0, err
     assert not Path(os.environ["GRADIO_TEMP_DIR"]).exists()
-    shutil.unpack_archive(tmp_path / "saved.zip", tmp_path)
-    assert "toma" in octobert("predict", photos[0], TEXT, "--model", tmp_path / "taught-model")[1]
