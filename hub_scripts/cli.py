@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "evaluate_model",  # a script named evaluate.py would shadow the library
     "table": "table",
     "fewshot": "fewshot",
+    "wordtests": "wordtests",
     "analyze": "analyze",
     "curves": "curves",
     "convert": "convert",

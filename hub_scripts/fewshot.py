@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--learning_rate", type=float, help="of the paper's method (default: the one chosen for the recipe)"
     )
     parser.add_argument("--tuning", action="store_true", help="test on training photos alone, to choose settings")
+    parser.add_argument("--seen_photos", type=int, metavar="N", help="score seen words on a fixed sample of photos")
     parser.add_argument("--cache_dir", type=Path, help="for the towers' outputs (default: $HF_HOME/octobert)")
     add_device_flags(parser)
 
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
         words=args.words,
         learning_rate=args.learning_rate,
         tuning=args.tuning,
+        seen_photos=args.seen_photos,
         cache=args.cache_dir,
         precision=args.precision,
     )

@@ -1,34 +1,41 @@
-"""Teach a model a word from a few photos, with no boxes."""
+"""Teach a model words from a few photos, with no boxes."""
 
 import argparse
 import json
-from collections.abc import Callable
-from functools import partial
+import math
+import re
 from pathlib import Path
 from typing import Any
 
+from dataset_builder.sheets import COLUMNS, Row, name_columns, read_rows
 from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
-from hub_scripts.row_files import numbered_lines, read_row
+from hub_scripts.row_files import user_rows
 
-_NOT_PHOTOS = {".txt", ".json", ".jsonl", ".csv", ".md", ".db", ".ini", ".xmp", ".aae", ".mov", ".mp4"}
+COUNTER_FOLDER = "not"
+
+_COLUMNS = {key: COLUMNS[key] for key in ("image", "text")} | dict.fromkeys(["word", "counter", "box", "point"], ())
+_FAULTS_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("word", metavar="WORD")
+    parser.add_argument("word", nargs="?", metavar="WORD", help="leave it out if subfolders or rows name their words")
     parser.add_argument(
         "--examples",
         type=Path,
         required=True,
-        metavar="ROWS.jsonl",
-        help='rows of {"image", "text"} whose text holds the word, or a folder of photos',
+        metavar="FOLDER|ROWS",
+        help=f"photos, with a subfolder for each word and counter-examples in '{COUNTER_FOLDER}' below it; or a JSONL, "
+        "CSV or TSV file of image and, if you like, text, word, counter, box and point",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="MODEL", help="a new folder")
     parser.add_argument("--model", help="the checkpoint to teach, which stays as it is (default: the shipped model)")
+    parser.add_argument("--add", action="store_true", help="add to a known word's examples, and do not replace it")
+    parser.add_argument("--kind", choices=["noun", "name", "adjective"], help="default: as the captions use the word")
     parser.add_argument(
         "--method",
         choices=["binding", "paper"],
         default="binding",
-        help="binding adds the word alone; paper fine-tunes the model, and forgets (default: %(default)s)",
+        help="binding adds the words alone; paper fine-tunes the model, and forgets (default: %(default)s)",
     )
     parser.add_argument("--draw", type=Path, metavar="OUT.png", help="save the examples with their referents boxed")
     parser.add_argument("--json", action="store_true", help="print one line of JSON for each example")
@@ -36,65 +43,111 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    rows = _rows(args.examples)
+    rows = _rows(args.examples, args.word is not None)
 
     from dataset_builder.folders import new_folder
     from modeling_octobert import DEFAULT_CHECKPOINT
     from modeling_octobert.checkpoints.budget import copy_budget
     from modeling_octobert.checkpoints.loading import check_outside, load_checkpoint
     from modeling_octobert.learning.teaching import teach
-    from modeling_octobert.learning.word_examples import check_count, clean_word, read_example
+    from modeling_octobert.learning.word_examples import check_count, clean_word, read_example, row_word, warn_of_keys
     from modeling_octobert.model.predictor import Predictor
     from modeling_octobert.model.torch_backend import TorchBackend
-    from modeling_octobert.utils.drawing import check_picture_name, draw_referents, save_picture
+    from modeling_octobert.utils.drawing import check_picture_name, save_picture
 
     hide_weight_bars()
-    word, source = clean_word(args.word), args.model or DEFAULT_CHECKPOINT
-    check_count(len(rows))
+    word, source = None if args.word is None else clean_word(args.word), args.model or DEFAULT_CHECKPOINT
+    check_count(len(rows) if word else 1)
     check_outside(args.output, source)
     if args.draw:
         check_picture_name(args.draw)
     with new_folder(args.output) as folder:
         model, processor = load_checkpoint(source)
-        examples, images, faults = [], [], []
-        for place, read in rows:
+        examples, images, faults, ignored = [], [], [], set[str]()
+        for row in rows:
             try:
-                row = read()
-                examples.append(read_example(processor, word, row))
-                images.append(row["image"])
+                fields = row.fields()
+                examples.append((own := row_word(fields, word), read_example(processor, own, fields)))
+                images.append(fields["image"])
+                ignored |= row.cells.keys() - name_columns(row.cells, _COLUMNS).values()
             except (ValueError, OSError) as error:
-                faults.append(place + one_line(error))
+                faults.append(f"{row.place}: {one_line(error).removeprefix(f'{row.place}: ')}")
         if faults:
-            raise ValueError("; ".join(faults))
+            more = [f"and {len(faults) - _FAULTS_SHOWN} more"] * (len(faults) > _FAULTS_SHOWN)
+            raise ValueError("; ".join(faults[:_FAULTS_SHOWN] + more))
+        warn_of_keys(ignored)
         if args.draw and args.draw.exists() and any(args.draw.samefile(image) for image in images):
             raise ValueError(f"{args.draw}: --draw would overwrite one of the photos")
-        referents = teach(Predictor(TorchBackend(model, processor, args.precision)), word, examples, args.method)
+        predictor = Predictor(TorchBackend(model, processor, args.precision))
+        referents = teach(predictor, examples, args.method, args.add, args.kind)
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
         if args.method == "binding":
             copy_budget(source, folder)
 
     for image, referent in zip(images, referents, strict=True):
-        line = "{image}: box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
+        line = "{image}: {label}, box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
         found = {"image": str(image), **referent}
-        print(json.dumps(found) if args.json else line.format(**found, **found["box"]))
+        print(json.dumps(found) if args.json else line.format(**found, **found["box"], label=_label(found)))
     if args.draw:
-        save_picture(draw_referents(word, images, referents), args.draw)
+        save_picture(_sheet(images, referents), args.draw)
     if not args.json:
-        print(f"Learned {word!r}. The model is in {args.output}")
+        words = dict.fromkeys(referent["word"] for referent in referents)
+        print(f"Learned {', '.join(map(repr, words))}. The model is in {args.output}")
     return 0
 
 
-def _rows(source: Path) -> list[tuple[str, Callable[[], dict[str, Any]]]]:
-    """Each example's place, for messages, and a way to read it."""
-    rows: list[tuple[str, Callable[[], dict[str, Any]]]]
-    if source.is_dir():
-        files = (file for file in sorted(source.iterdir()) if file.is_file() and not file.name.startswith("."))
-        rows = [("", partial(dict, image=file)) for file in files if file.suffix.lower() not in _NOT_PHOTOS]
-    elif source.exists():
-        rows = [(f"{source}, line {n}: ", partial(read_row, line, source.parent)) for n, line in numbered_lines(source)]
-    else:
+def _label(referent: dict[str, Any]) -> str:
+    return "not " * referent["counter"] + referent["word"]
+
+
+def _sheet(images: list[Any], referents: list[dict[str, Any]]) -> Any:
+    from PIL import Image
+
+    from modeling_octobert.utils.drawing import draw_referents
+
+    tiles = [draw_referents(_label(found), [image], [found]) for image, found in zip(images, referents, strict=True)]
+    columns, side = math.ceil(math.sqrt(len(tiles))), tiles[0].width
+    sheet = Image.new("RGB", (columns * side, math.ceil(len(tiles) / columns) * side), "white")
+    for index, tile in enumerate(tiles):
+        sheet.paste(tile, (index % columns * side, index // columns * side))
+    return sheet
+
+
+def _rows(source: Path, one_word: bool) -> list[Row]:
+    if not source.exists():
         raise FileNotFoundError(f"{source}: no such file or folder")
+    rows = _folder_rows(source, one_word) if source.is_dir() else _sheet_rows(source)
     if not rows:
-        raise ValueError(f"{source}: has no examples")
+        advice = "; to take each subfolder as a word, leave out WORD" * (one_word and source.is_dir())
+        raise ValueError(f"{source}: has no examples{advice}")
+    return rows
+
+
+def _folder_rows(source: Path, one_word: bool) -> list[Row]:
+    rows = []
+    for row in user_rows(source):
+        folders = list(Path(row.cells["image"]).parent.parts)
+        if not one_word:
+            if not folders:
+                raise ValueError(f"{row.place}: is in no word's subfolder; move it into one, or give the WORD")
+            row.known["word"] = folders.pop(0)
+        row.known["counter"] = COUNTER_FOLDER in map(str.lower, folders)
+        if not (one_word and folders and folders[0].lower() != COUNTER_FOLDER):  # those may be other words'
+            rows.append(row)
+    return rows
+
+
+def _sheet_rows(source: Path) -> list[Row]:
+    from dataset_builder.photo_files import as_typed
+
+    rows = list(read_rows(source, _COLUMNS))
+    for known in (row.known for row in rows):
+        if isinstance(image := known.get("image"), str):
+            known["image"] = as_typed(image, source.parent, Path()) or image
+        for key in ("box", "point"):
+            if isinstance(cell := known.get(key), str) and re.fullmatch(
+                r"[\[(]?(\s*\d+(\.\d+)?\b[,;]?)+\s*[])]?", cell
+            ):
+                known[key] = list(map(float, re.findall(r"[\d.]+", cell)))
     return rows

@@ -1,4 +1,4 @@
-"""List the words that a model has learned, or write a copy without some."""
+"""List or export the words that a model has learned, or write a copy with more or fewer."""
 
 import argparse
 from pathlib import Path
@@ -7,30 +7,42 @@ from hub_scripts.cli import hide_weight_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a checkpoint's folder or Hub id")
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a folder or Hub id (default: the shipped model)")
     parser.add_argument("--remove", action="append", default=[], metavar="WORD", help="may be repeated")
-    parser.add_argument("--output", type=Path, metavar="MODEL", help="with --remove: a new folder")
+    parser.add_argument("--merge", action="append", default=[], metavar="FILE", help="add exported words; likewise")
+    parser.add_argument("--output", type=Path, metavar="MODEL", help="with --remove or --merge: a new folder")
+    parser.add_argument("--export", type=Path, metavar="FILE", help="write the words to a new file of their own")
 
 
 def run(args: argparse.Namespace) -> int:
-    if bool(args.remove) != bool(args.output):
-        raise ValueError("--remove and --output go together: the model itself is never changed")
+    changes = bool(args.remove or args.merge)
+    if changes != bool(args.output) and not (changes and args.export):
+        raise ValueError("--remove or --merge and --output go together: the model itself is never changed")
+    if args.export and args.export.exists():
+        raise FileExistsError(f"{args.export}: already exists; choose another name")
 
     from dataset_builder.folders import new_folder
+    from modeling_octobert import DEFAULT_CHECKPOINT, export_words, merge_words
     from modeling_octobert.checkpoints.budget import copy_budget
     from modeling_octobert.checkpoints.loading import check_outside, load_checkpoint, read_octobert_config
 
     hide_weight_bars()
-    config = read_octobert_config(args.model)
-    if args.remove:
-        check_outside(args.output, args.model)
-        with new_folder(args.output) as folder:
-            model, processor = load_checkpoint(args.model)
-            for word in dict.fromkeys(args.remove):
-                model.forget_word(word)
-            model.save_pretrained(folder)
-            processor.save_pretrained(folder)
-            copy_budget(args.model, folder)
+    config = read_octobert_config(source := args.model or DEFAULT_CHECKPOINT)
+    if changes or args.export:
+        for output in filter(None, [args.output, args.export]):
+            check_outside(output, source)
+        model, processor = load_checkpoint(source)
+        for file in args.merge:
+            merge_words(model, processor, file)
+        for word in dict.fromkeys(args.remove):
+            model.forget_word(word)
+        if args.output:
+            with new_folder(args.output) as folder:
+                model.save_pretrained(folder)
+                processor.save_pretrained(folder)
+                copy_budget(source, folder)
+        if args.export:
+            export_words(model, args.export)
         config = model.config
     for word in config.learned_words:
         print(word)

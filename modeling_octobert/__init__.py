@@ -4,7 +4,8 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .checkpoints.loading import DEFAULT_CHECKPOINT
-from .learning.teaching import learn_word
+from .learning.teaching import learn_word, learn_words
+from .learning.word_files import export_words, merge_words
 from .measures.embeddings import embed
 from .measures.surprisals import surprisal
 from .model.configuration import TASK as _TASK
@@ -21,7 +22,10 @@ __all__ = [
     "OctoBertForGroundedMaskedLM",
     "OctoBertProcessor",
     "embed",
+    "export_words",
     "learn_word",
+    "learn_words",
+    "merge_words",
     "surprisal",
 ]
 

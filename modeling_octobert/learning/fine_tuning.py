@@ -92,4 +92,4 @@ def fine_tune(
                 optimizer.zero_grad()
     finally:
         model.eval()
-        backend.refresh()
+        model.times_fine_tuned += 1

@@ -1,7 +1,6 @@
 """Fits one row of the lexicon: a logistic regression of the examples against the background.
 
-Which object is the referent is a hidden variable of that regression, so what the photos have in common settles it.
-The constants were chosen with `octobert fewshot --tuning`.
+Which candidate is the referent is a hidden variable of that regression.
 """
 
 import math
@@ -13,15 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..model.lexicon import Cases
-from ..model.tensors import MaskEvidence
+from .sightings import CANDIDATES, Sighting
 
-SHARE = 0.0024  # of the probability at old words' masks, which is what a new word may take
+SHARE = 0.0024  # of the probability at old words' masks, which is what a row may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
 _STATE_PENALTY, _KNOWN_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
 _OWN_TOKEN_WEIGHT = 0.8
 _KNOWN_FROM_QUANTILE = 0.75
-_FRAME_TRUST = 0.5  # a made-up caption says little about which object is meant
 _EMBEDDING_SAMPLE = 3000
 _FOLDS = 8
 _ITERATIONS = 25
@@ -38,11 +36,12 @@ class Shots(NamedTuple):
     example: Tensor  # (N,)
 
 
-def as_shots(evidence: MaskEvidence, example: int, captioned: bool) -> Shots:
-    states, appearances, attention, log_norms = evidence
-    attention = (attention * (1 if captioned else _FRAME_TRUST)).log_softmax(dim=1)
-    examples = torch.full_like(log_norms, example, dtype=torch.long)
-    return Shots(states, appearances.expand(len(states), -1, -1), attention, log_norms, examples)
+def as_shots(sighting: Sighting, belief: Tensor, example: int) -> Shots:
+    """`belief` is how likely each candidate is the referent."""
+    count, padding = len(sighting.states), CANDIDATES - len(belief)
+    appearances = functional.pad(sighting.appearances.float(), (0, 0, 0, padding)).expand(count, -1, -1)
+    attention = functional.pad(belief, (0, padding)).clamp(min=1e-30).log().expand(count, -1)
+    return Shots(sighting.states.float(), appearances, attention, sighting.log_norms, torch.full((count,), example))
 
 
 class Contrast:
@@ -82,9 +81,10 @@ def _root(samples: Tensor, shrinkage: float) -> Tensor:
     return torch.linalg.cholesky(covariance)
 
 
-def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The row, and for each example how likely each object is to be the referent. `tokens` spell the word alone."""
-    shots, cases = Shots(*map(torch.cat, zip(*parts, strict=True))), contrast.cases
+def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) -> Tensor:
+    """`tokens` spell the word alone."""
+    cases = contrast.cases
+    shots = Shots(*(torch.cat(field).to(cases.features.device) for field in zip(*parts, strict=True)))
     shares = functional.normalize(functional.one_hot(shots.example).T.float(), p=1, dim=1)  # (examples, N)
     others = ~torch.isin(cases.tokens, cases.tokens.new_tensor(tokens))
     own, prior, old_prior = 0.0, torch.zeros_like(shots.log_norms), torch.zeros_like(cases.log_norms)
@@ -123,8 +123,7 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
         state, appearance = contrast.weights((scale * coordinates).mean(dim=1))
         offset = _BIAS_STEP * bias.mean() - contrast.mean @ torch.cat([state, appearance])
         offset += _shift_to_share(old_odds()[left_out][others])
-        beliefs = shares @ (shots.attention + shots.appearances @ appearance).softmax(dim=1)
-        return torch.cat([state, appearance, state.new_tensor([own]), offset[None]]), beliefs
+        return torch.cat([state, appearance, state.new_tensor([own]), offset[None]])
 
 
 def _shift_to_share(log_odds: Tensor) -> float:

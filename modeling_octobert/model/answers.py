@@ -85,7 +85,8 @@ class Answer:
             entry["words"] = self._choice(index, mask, log_probs, readings)
         else:
             entry["words"] = self.vocabulary.best_words(log_probs, mask, self.options.top_k)
-        present = None if reading.in_phrase is None else _present(reading, phrase_end(reading.in_phrase, mask.position))
+        end = mask.position if reading.in_phrase is None else phrase_end(reading.in_phrase, mask.position)
+        present = _present(reading, end)
         if mask in self.targets:
             word, ids = self.targets[mask]
             reading, length = readings[self._widened(mask, len(ids))], len(ids)

@@ -23,6 +23,8 @@ class Reading(NamedTuple):
 
 
 class Backend(Protocol):
+    """One that needs a photo again after encoding it also has `keep_photo(features, photo)`, which gives features."""
+
     processor: Any  # has `tokenizer`, `encode(text)` and `resize(photo)`
     precision: str
     batch_size: int  # captions at a time

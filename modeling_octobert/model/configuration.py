@@ -44,6 +44,7 @@ class OctoBertConfig(PreTrainedConfig):
         text_tower, vision_tower: the Hub id or folder that the tower's weights came from, with its revision.
             A thin checkpoint loads them from there.
         num_queries: the objects that a photo can yield. `compact` adds one, the whole photo.
+        look_tower: the DINOv2-small that taught words read, with its revision. No checkpoint holds its weights.
         grounding: False trains without the word-region alignment loss, the paper's "w/o G".
         vision_words: False turns off OWL-ViT's embeddings of words, in naming, pointing and `present`. It may be
             changed on a loaded model.
@@ -65,6 +66,8 @@ class OctoBertConfig(PreTrainedConfig):
     text_tower_revision: str | None = None
     vision_tower: str | None = None
     vision_tower_revision: str | None = None
+    look_tower: str = "facebook/dinov2-small"
+    look_tower_revision: str | None = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
     hidden_size: int = BY_RECIPE
     num_attention_heads: int = BY_RECIPE
@@ -80,6 +83,7 @@ class OctoBertConfig(PreTrainedConfig):
     background_size: int = 0
     learned_words: list[str] = field(default_factory=list)
     learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
+    learned_details: list[dict[str, Any]] = field(default_factory=list)  # its "kind", "plural" and record's "bytes"
     mask_token_id: int | None = None
     unk_token_id: int | None = None
     word_list_size: int = 0  # 0 where there is no word list: in `paper`, and in format 1

@@ -1,13 +1,15 @@
-"""The words that a model has been taught. Each owns one row of weights, and nothing else changes for it."""
+"""The words that a model has been taught. Each owns a row of weights and a record of its examples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from .configuration import OctoBertConfig
+from .configuration import FORMAT_VERSION, OctoBertConfig
+from .looks import Looks
 from .tensors import Evidence
 from .vocabulary import find_word
 
@@ -21,6 +23,23 @@ class Cases(NamedTuple):
     features: Tensor  # (N, width): the word head's state, then the appearance of an object that the mask points at
     log_norms: Tensor  # (N,) of the vocabulary's logits
     tokens: Tensor  # (N,) the right answers
+
+
+class Entry(NamedTuple):
+    """One taught word."""
+
+    word: str
+    spellings: list[list[int]]  # its token ids in a caption
+    row: Tensor
+    record: Mapping[str, Tensor]  # what `Looks` reads, and its examples. Empty for a word of format 1
+    kind: str | None = None
+    plural: str | None = None
+
+
+class Taught(NamedTuple):
+    logits: Tensor  # (selected tokens, vocabulary + words)
+    alignment_logits: Tensor  # (B, Q, positions)
+    presence_logits: Tensor | None  # (B, T), NaN where no taught word stands or is said
 
 
 class Background(nn.Module):
@@ -42,6 +61,7 @@ class Lexicon(nn.Module):
 
     Against all old words together, a word's log-odds are linear in the word head's state, in the log-probability of its
     own token if it has one, and in the appearance of its referent, which is any object that the mask points at.
+    DINOv2's look of that object adds to them. Look-alike words pool their odds for it, and divide them by its look.
     """
 
     def __init__(self, config: OctoBertConfig, state_size: int, appearance_size: int) -> None:
@@ -53,35 +73,64 @@ class Lexicon(nn.Module):
         # Two rows of bits: whether a token starts, and whether it ends, with a letter or digit.
         bits = torch.zeros(2, -(-config.text_config.vocab_size // 8), dtype=torch.uint8)
         self.register_buffer("edges", bits if words else None)
+        # The words' records, each as the bytes of a safetensors file, so that no change of dtype rounds them.
+        size = sum(details["bytes"] for details in config.learned_details)
+        self.register_buffer("records", torch.zeros(size, dtype=torch.uint8) if size else None)
         self.background = Background(cases, state_size + appearance_size) if cases else None
+        self._looks: tuple[Tensor, Looks] | None = None  # and the records that they were made of
 
     rows: Tensor | None
     edges: Tensor | None
+    records: Tensor | None
 
     def forward(
-        self, logits: Tensor, alignment_logits: Tensor, evidence: Evidence, input_ids: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """(selected tokens, vocabulary) logits and (batch, objects, positions) alignment, with the words added."""
-        if self.rows is None:
-            return logits, alignment_logits
+        self, logits: Tensor, alignment_logits: Tensor, evidence: Evidence, input_ids: Tensor, looks: Tensor | None
+    ) -> Taught:
+        """Adds the words. `looks` are the objects'."""
+        assert self.rows is not None
         state, appearance, own, bias = self.rows.float().split(self.sizes, dim=1)
         logits, selected = logits.float(), evidence.positions
-        fits = (evidence.appearances.float() @ appearance.T)[:, None]  # (B, 1, Q, W)
-        attention = evidence.attention[..., None]  # (B, T, Q, 1)
         log_norms = logits.logsumexp(dim=1, keepdim=True)
         tokens = [logits[:, own_tokens(spellings)].logsumexp(dim=1) for spellings in self.config.learned_spellings]
-        odds = (attention + fits).logsumexp(dim=2)[selected] + evidence.states.float() @ state.T
-        odds = odds + own.T * (torch.stack(tokens, dim=1) - log_norms) + bias.T
+        context = evidence.states.float() @ state.T + own.T * (torch.stack(tokens, dim=1) - log_norms) + bias.T
+        fits, photos = evidence.appearances.float() @ appearance.T, selected.nonzero()[:, 0]  # (B, Q, W), (N,)
+        odds = evidence.attention[selected][..., None] + fits[photos] + context[:, None]  # (N, Q, W)
+        if looks is not None:
+            seen = self.looks(looks)
+            odds = odds + seen.fit[photos]
+            # However sure the caption makes a word, it stays under the limit that the object's look sets.
+            excess = nn.functional.softplus(odds.logsumexp(dim=1, keepdim=True)) - seen.limit[photos]
+            odds = self.looks.pooled(odds - nn.functional.softplus(excess)) + seen.claim[photos]
+            fits = fits + seen.fit + seen.claim + nn.functional.logsigmoid(seen.limit)
+        odds = odds.logsumexp(dim=1)
 
-        belief = odds.new_zeros(*input_ids.shape, len(tokens))
+        belief, mentions = odds.new_zeros(*input_ids.shape, len(tokens)), self._mentions(input_ids)
         belief[selected] = nn.functional.pad(odds, (1, 0)).softmax(dim=1)[:, 1:]
-        belief = MASK_PULL * belief * input_ids.eq(self.config.mask_token_id or -1)[..., None]
-        belief = belief + MENTION_PULL * self._mentions(input_ids)
-        pull = belief @ fits[:, 0].mT  # (B, T, Q)
+        masks = input_ids.eq(self.config.mask_token_id or -1)[..., None]
+        belief = MASK_PULL * belief * masks + MENTION_PULL * mentions
+        pull = belief @ fits.mT  # (B, T, Q)
         # Objects change places, and the token's total alignment stays.
         pull = pull - (evidence.attention + pull).logsumexp(dim=2, keepdim=True) * belief.any(dim=2, keepdim=True)
         pull = nn.functional.pad(pull.mT, (0, alignment_logits.shape[2] - input_ids.shape[1]))
-        return torch.cat([logits, log_norms + odds], dim=1), alignment_logits + pull
+
+        presence = None
+        if looks is not None:
+            said, best = torch.zeros_like(mentions), log_norms + odds.amax(dim=1, keepdim=True)
+            said[selected] = (log_norms + odds == best) & (best > logits.amax(dim=1, keepdim=True))
+            meant = (mentions | (said & masks)) & self.looks.tells_presence
+            presence = seen.presence.amax(dim=1, keepdim=True).where(meant, -torch.inf).amax(dim=2)
+            presence = presence.where(meant.any(dim=2), torch.nan)
+        return Taught(torch.cat([logits, log_norms + odds], dim=1), alignment_logits + pull, presence)
+
+    @property
+    def looks(self) -> Looks:
+        assert self.records is not None
+        if self._looks is None or self._looks[0] is not self.records:
+            with torch.inference_mode(False):
+                entries = [self.entry(word) for word in self.config.learned_words]
+                made = Looks([entry.record for entry in entries], [e.kind for e in entries], self.records.device)
+            self._looks = self.records, made
+        return self._looks[1]
 
     def _mentions(self, input_ids: Tensor) -> Tensor:
         """(batch, tokens, words): true on the tokens of a word that stands whole."""
@@ -97,25 +146,57 @@ class Lexicon(nn.Module):
                     found[:, offset : offset + starts.shape[1], word] |= starts
         return found
 
-    def add(self, word: str, spellings: Sequence[Sequence[int]], row: Tensor, tokenizer: Any) -> None:
+    @property
+    def details(self) -> list[dict[str, Any]]:
+        """One for each word: the config of format 1 has none."""
+        blank = {"kind": None, "plural": None, "bytes": 0}
+        return self.config.learned_details or [blank] * len(self.config.learned_words)
+
+    def _place(self, word: str) -> tuple[int, int, int]:
+        """Among the words, and where its record starts and ends."""
+        words = self.config.learned_words
+        if (place := find_word(words, word)) is None:
+            raise ValueError(f"the model has not learned {word!r}; it has learned {', '.join(words) or 'no word'}")
+        sizes = [details["bytes"] for details in self.details[: place + 1]]
+        return place, sum(sizes[:-1]), sum(sizes)
+
+    def entry(self, word: str) -> Entry:
+        (place, start, end), config = self._place(word), self.config
+        assert self.rows is not None
+        record = {} if self.records is None or start == end else load(self.records[start:end].cpu().numpy().tobytes())
+        kind, plural = self.details[place]["kind"], self.details[place]["plural"]
+        return Entry(
+            config.learned_words[place], config.learned_spellings[place], self.rows[place], record, kind, plural
+        )
+
+    def add(self, entry: Entry, tokenizer: Any) -> None:
         """A word that was learned before is replaced."""
-        if find_word(self.config.learned_words, word) is not None:
-            self.remove(word)
+        config, row = self.config, entry.row[None]
+        packed = save({name: value.cpu().clone() for name, value in entry.record.items()}) if entry.record else b""
+        if find_word(config.learned_words, entry.word) is not None:
+            self.remove(entry.word)
         if self.edges is None:
-            self.edges = _edges(tokenizer, self.config.text_config.vocab_size).to(row.device)
-        self.config.mask_token_id = tokenizer.mask_token_id
-        self.rows = row[None] if self.rows is None else torch.cat([self.rows, row[None].to(self.rows)])
-        self.config.learned_words = [*self.config.learned_words, word]
-        self.config.learned_spellings = [*self.config.learned_spellings, [list(ids) for ids in spellings]]
+            self.edges = _edges(tokenizer, config.text_config.vocab_size).to(row.device)
+        if packed:
+            record = torch.frombuffer(bytearray(packed), dtype=torch.uint8).to(row.device)
+            self.records = record if self.records is None else torch.cat([self.records, record])
+        self.rows = row if self.rows is None else torch.cat([self.rows, row.to(self.rows)])
+        config.mask_token_id, config.format_version, self._looks = tokenizer.mask_token_id, FORMAT_VERSION, None
+        config.learned_details = [*self.details, {"kind": entry.kind, "plural": entry.plural, "bytes": len(packed)}]
+        config.learned_words = [*config.learned_words, entry.word]
+        config.learned_spellings = [*config.learned_spellings, entry.spellings]
 
     def remove(self, word: str) -> None:
-        words = self.config.learned_words
-        if self.rows is None or (place := find_word(words, word)) is None:
-            raise ValueError(f"the model has not learned {word!r}; it has learned {', '.join(words) or 'no word'}")
-        kept = [index for index in range(len(words)) if index != place]
+        (place, start, end), config = self._place(word), self.config
+        assert self.rows is not None
+        kept = [index for index in range(len(self.rows)) if index != place]
+        if self.records is not None:
+            records = torch.cat([self.records[:start], self.records[end:]])
+            self.records = records if len(records) else None
         self.rows, self.edges = (self.rows[kept], self.edges) if kept else (None, None)
-        self.config.learned_spellings = [self.config.learned_spellings[index] for index in kept]
-        self.config.learned_words = [words[index] for index in kept]
+        config.learned_details = [self.details[index] for index in kept]
+        config.learned_spellings = [config.learned_spellings[index] for index in kept]
+        config.learned_words = [config.learned_words[index] for index in kept]
 
     def set_background(self, cases: Cases) -> None:
         background = Background(*cases.features.shape).to(cases.features.device)

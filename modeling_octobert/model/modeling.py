@@ -15,6 +15,8 @@ from .captions import MAX_TOKENS
 from .configuration import OctoBertConfig, find_recipe
 from .layers import Attention, Encoder, Layer, ObjectDecoder, TextDecoder
 from .lexicon import Lexicon
+from .look_tower import look_at, look_tower
+from .looks import object_looks
 from .loss import checked_targets, count_targets, loss_and_terms
 from .open_vocabulary import OpenVocabulary
 from .precision import with_parts
@@ -35,6 +37,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = False
     _supports_sdpa = True
+    times_fine_tuned = 0  # in this process. Whoever keeps fast copies of the weights watches it
     _tower_access: Mapping[str, Any] = MappingProxyType({})  # where `from_pretrained` found the towers
 
     def __init__(self, config: OctoBertConfig) -> None:
@@ -113,9 +116,13 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
 
         if options.output_evidence or self.config.learned_words:
             evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding))
+        presence = named.presence_logits if named else None
         if self.config.learned_words and options.word_sample is None:
             with torch.autocast(input_ids.device.type, enabled=False):
-                logits, alignment_logits = self.lexicon(logits, alignment_logits, evidence, input_ids)
+                looks = self._looks(options.look_patches, pixel_values, pixel_mask, grounding.boxes[-1])
+                logits, alignment_logits, shown = self.lexicon(logits, alignment_logits, evidence, input_ids, looks)
+            if shown is not None:
+                presence = shown if presence is None else presence.where(shown.isnan(), shown)
 
         loss, terms = None, None
         if labels is not None or target_boxes is not None or target_tokens is not None:
@@ -143,7 +150,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             hidden_states=(embedded.states[:, visual.shape[1] :], fused, text) if hidden else None,
             object_states=objects[-1] if hidden else None,
             long_word_log_probs=named and named.long_log_probs,
-            presence_logits=named and named.presence_logits,
+            presence_logits=presence,
         )
         return output.to_tuple() if options.return_dict is False else output
 
@@ -166,6 +173,22 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             raise ValueError(f"got {len(photo.states)} photos for {len(input_ids)} captions")
         text = self.encode_text(input_ids, mask) if kept.text_states is None else kept.text_states
         return Features(photo, input_ids, text, mask)
+
+    def _looks(
+        self, patches: Tensor | None, pixels: Tensor | None, real: Tensor | None, boxes: Tensor
+    ) -> Tensor | None:
+        if self.lexicon.records is None:
+            return None
+        if patches is None and pixels is not None:
+            real = torch.ones_like(pixels[:, 0]) if real is None else real
+            sides = ((int(mask[:, 0].count_nonzero()), int(mask[0].count_nonzero())) for mask in real)
+            patches = torch.stack([self.look_at(one[:, :h, :w]) for one, (h, w) in zip(pixels, sides, strict=True)])
+        return None if patches is None else object_looks(patches, boxes)
+
+    def look_at(self, pixel_values: Tensor, precision: str = "float32") -> Tensor:
+        """DINOv2's states of one photo of (3, height, width), with no padding."""
+        source = self.config.look_tower, self.config.look_tower_revision, self._tower_access.get("cache_dir")
+        return look_at(look_tower(*source, pixel_values.device, precision), pixel_values, self.recipe.pixels)
 
     def encode_photos(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> PhotoFeatures:
         return self.vision_tower(pixel_values, pixel_mask)

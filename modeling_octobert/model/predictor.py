@@ -83,7 +83,10 @@ class Predictor:
     def _features(self, photos: Sequence[bytes | Image.Image]) -> list[Any]:
         keys = [photo_key(photo) for photo in photos]
         if new := {key: photo for key, photo in zip(keys, photos, strict=True) if key not in self._recent}:
-            self._recent.update(zip(new, self.backend.encode_photos(list(new.values())), strict=True))
+            encoded = self.backend.encode_photos(list(new.values()))
+            if hasattr(self.backend, "keep_photo"):
+                encoded = map(self.backend.keep_photo, encoded, new.values())
+            self._recent.update(zip(new, encoded, strict=True))
         found = [self._recent[key] for key in keys]
         for key in keys:
             self._recent.move_to_end(key)
@@ -97,9 +100,9 @@ class Predictor:
             yield from map(EncodedPhoto, self._features(photos), sizes)
 
     def _open(self, image: Any) -> tuple[Image.Image, tuple[int, int]]:
-        """The photo, perhaps resized, and its own size. Decoding a phone's photo takes longer than a caption does."""
+        """The photo, resized, and its own size. Decoding a phone's photo takes longer than a caption does."""
         if isinstance(image, str | os.PathLike) and os.path.isfile(image) and os.path.getsize(image) <= _FILE_BYTES:
             with suppress(ValueError, OSError):  # raised again below, with the file's name
                 return self._decode(Path(image).read_bytes())
         photo = load_photo(image)
-        return photo, photo.size
+        return self.processor.resize(photo), photo.size

@@ -106,6 +106,8 @@ class ForwardOptions(NamedTuple):
 
     photo_features: PhotoFeatures | None = None  # kept outputs of `encode_photos`
     text_states: Tensor | None = None  # and of `encode_text`, to skip that tower
+    # With `photo_features`, kept outputs of `look_at`. Taught words that get neither these nor pixels see no looks.
+    look_patches: Tensor | None = None
     word_positions: Tensor | None = None  # (B, T): compute logits only where this is true
     # Ascending token ids that hold every label, and the log of how many tokens each stands for. Logits and the word
     # loss then cover these alone: a sampled softmax, for training.
@@ -131,8 +133,8 @@ class OctoBertOutput(ModelOutput):
             positions, of which the last is "no object".
         long_word_log_probs: (masks, long words) of a model with a word list. At a mask, the unknown token's logit
             stands for all listed words of several tokens, and this divides it among them.
-        presence_logits: (batch, tokens) of such a model: whether the photo shows what the token's word names. NaN
-            where it cannot tell.
+        presence_logits: (batch, tokens) of such a model, or of a taught one: whether the photo shows what the token's
+            word names. NaN where it cannot tell.
         layer_outputs: boxes and alignment after each layer of the object decoder.
         evidence: with `output_evidence`, what word learning reads.
         hidden_states: with `output_hidden_states`, the tokens' (batch, tokens, hidden) states before the encoder,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .backend import Reading
 from .box_rules import BoxRule
 from .fast_layers import UNPADDED_ATTENTION
-from .photos import load_photo
+from .photos import load_photo, photo_key
 from .precision import choose_precision, lowered, with_parts
 from .tensors import OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
 from .vocabulary import Listed, Vocabulary
@@ -20,8 +20,17 @@ from .vocabulary import Listed, Vocabulary
 _WORD_EMBEDDINGS = "open_vocabulary.word_list.embeddings.products"
 
 
+class KeptPhoto(PhotoFeatures):
+    """With the photo itself, since a word may be taught later, and only then does DINOv2 look at it."""
+
+    photo: bytes | Image.Image
+    look_patches: Tensor | None = None
+
+
 class TorchBackend:
     """Unless "float32" is asked for, the parts are copied at first use, and later changes to them are not seen."""
+
+    look_store: Any = None  # DINOv2's states on disk by photo, for experiments
 
     def __init__(self, model: Any, processor: Any, precision: str = "float32") -> None:
         self.model, self.processor, on_cpu = model, processor, model.device.type == "cpu"
@@ -29,6 +38,7 @@ class TorchBackend:
         if model.dtype != torch.float32:  # the user has chosen already
             self.precision = str(model.dtype).removeprefix("torch.")
         self._plain = precision == "float32"
+        self._times_fine_tuned = model.times_fine_tuned
         # A CPU gains little from a batch of grids, whose padding would move their answers.
         self.batch_size = 1 if on_cpu and model.recipe.reads_grid else 16
         self.photo_batch_size = 1 if on_cpu else 16
@@ -36,7 +46,10 @@ class TorchBackend:
     @property
     def vocabulary(self) -> Vocabulary:
         config, listed = self.model.config, self._listed if self.model.open_vocabulary else None
-        return Vocabulary(self.processor.tokenizer, config.text_config.vocab_size, config.learned_words, listed)
+        plurals = [details["plural"] for details in self.model.lexicon.details]
+        return Vocabulary(
+            self.processor.tokenizer, config.text_config.vocab_size, config.learned_words, listed, plurals
+        )
 
     @cached_property
     def _listed(self) -> Listed:
@@ -86,6 +99,11 @@ class TorchBackend:
         """After the trained weights have changed."""
         for name in ("fast_parts",) if self.model.recipe.frozen_text else ("fast_parts", "text_tower"):
             self.__dict__.pop(name, None)
+        self._times_fine_tuned = self.model.times_fine_tuned
+
+    def _follow_fine_tuning(self) -> None:
+        if self._times_fine_tuned != self.model.times_fine_tuned:
+            self.refresh()
 
     def free_vision_weights(self) -> None:
         """Give the model the fast copy for its own vision tower. It is then fit for answers only, not for saving."""
@@ -112,13 +130,30 @@ class TorchBackend:
             found |= {index: PhotoFeatures(*(part[row, None] for part in batch)) for row, index in enumerate(same)}
         return [found[index] for index in range(len(photos))]
 
+    def keep_photo(self, features: PhotoFeatures, photo: bytes | Image.Image) -> KeptPhoto:
+        kept = KeptPhoto(*features)
+        kept.photo = photo
+        return kept
+
+    def look_patches(self, kept: KeptPhoto) -> Tensor:
+        if kept.look_patches is None:
+            store, key = {} if self.look_store is None else self.look_store, photo_key(kept.photo)
+            if key not in store:
+                store.update({key: {"states": self.model.look_at(self.pixels(kept.photo), self.precision)}})
+            kept.look_patches = store[key]["states"].to(self.model.device)
+        return kept.look_patches
+
     @torch.no_grad()
     def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        self._follow_fine_tuning()
         return self.text_tower(input_ids, attention_mask=attention_mask).last_hidden_state.to(self.model.dtype)
 
     @torch.no_grad()
     def read(self, photos: Sequence[Any], input_ids: Sequence[Sequence[int]], evidence: bool = False) -> list[Reading]:
+        self._follow_fine_tuning()
         inputs = masked_batch(self.processor, input_ids, self.model.device)
+        if self.model.lexicon.records is not None:
+            inputs["look_patches"] = torch.stack(list(map(self.look_patches, photos)))
         output = with_parts(self.model, self.fast_parts)(
             **inputs,
             photo_features=stack_photos(photos, self.model.device),
@@ -145,10 +180,9 @@ def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
     counts = masks.sum(dim=1).tolist()
     fields = dict(zip(Reading._fields, [parts[0].float().log_softmax(dim=-1).split(counts), *parts[1:]], strict=False))
     if "presence_logits" in output:
-        fields["long_log_probs"], fields["present"] = (
-            output["long_word_log_probs"].split(counts),
-            output["presence_logits"].sigmoid(),
-        )
+        fields["present"] = output["presence_logits"].sigmoid()
+    if "long_word_log_probs" in output:
+        fields["long_log_probs"] = output["long_word_log_probs"].split(counts)
         fields["in_phrase"] = output["layer_outputs"]["phrase_logits"].sigmoid()
     return [
         Reading(**{name: rows[i].float().cpu().numpy() for name, rows in fields.items()}) for i in range(len(counts))

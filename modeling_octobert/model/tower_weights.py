@@ -32,7 +32,7 @@ def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) 
         ) from error
 
 
-def _weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
+def weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
     """A download brings the tower's config and tokenizer along, so that training too can start offline."""
     try:
         return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs | {"local_files_only": True})
@@ -75,7 +75,7 @@ def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any
     for tower, wanted in names.items():
         if (source := getattr(config, tower)) is None:
             raise OSError(f"the checkpoint has no weights for its {tower}, and its config does not say where they are")
-        file = _weights_file(source, getattr(config, f"{tower}_revision"), **hub_kwargs)
+        file = weights_file(source, getattr(config, f"{tower}_revision"), **hub_kwargs)
         tensors = read_tensors(file, set(wanted.values()))
         weights |= {key: tensors[name] for key, name in wanted.items()}
     return weights

@@ -1,4 +1,7 @@
-"""The words that a model can say. Each is a column of a mask's log-probabilities: tokens, taught words, long words."""
+"""The words that a model can say.
+
+Each is a column of a mask's log-probabilities: tokens, taught words, long words, then the taught words' plurals.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .captions import Mask, capitalized, word_ids
+from .plurals import plural_share
 
 _BEAM = 1000
 
@@ -20,15 +24,26 @@ class Listed(NamedTuple):
 
 class Vocabulary:
     def __init__(
-        self, tokenizer: Any, num_tokens: int, taught: Sequence[str] = (), listed: Listed | None = None
+        self,
+        tokenizer: Any,
+        num_tokens: int,
+        taught: Sequence[str] = (),
+        listed: Listed | None = None,
+        plurals: Sequence[str | None] = (),
     ) -> None:
-        self.tokenizer, self.num_tokens, self.taught, self.listed = tokenizer, num_tokens, taught, listed
+        self.tokenizer, self.num_tokens, self.listed = tokenizer, num_tokens, listed
         self.first_long = num_tokens + len(taught)
+        first_plural = self.first_long + (len(listed.long_words) if listed else 0)
+        plural_of = {c: form for c, form in enumerate(plurals, num_tokens) if form and find_word(taught, form) is None}
+        self._singulars = list(plural_of)
+        self._forms = dict(enumerate(taught, num_tokens)) | dict(enumerate(plural_of.values(), first_plural))
+        self.taught = list(self._forms.values())  # with their plurals
+        self._taken_over: dict[tuple[bool, bool], list[tuple[int, int]]] = {}
 
     def columns(self, word: str, mask: Mask) -> list[int]:
         """What `word` is scored by in the mask's place: its tokens or, if it was taught, its one column."""
         place = find_word(self.taught, word)
-        return word_ids(self.tokenizer, word, mask) if place is None else [self.num_tokens + place]
+        return word_ids(self.tokenizer, word, mask) if place is None else [list(self._forms)[place]]
 
     def column(self, word: str, mask: Mask) -> int | None:
         """The one column of the whole word, if it has one."""
@@ -50,13 +65,26 @@ class Vocabulary:
             unknown = self.tokenizer.unk_token_id
             log_probs = np.concatenate([log_probs, log_probs[unknown] + long_log_probs])
             log_probs[unknown] = -np.inf
-        log_probs = log_probs.copy() if self.taught else log_probs
-        for column, word in enumerate(self.taught, self.num_tokens):
-            spelled = [word_ids(self.tokenizer, form, mask) for form in dict.fromkeys([word, word.lower()])]
-            for old in [*(ids[0] for ids in spelled if len(ids) == 1), *filter(None, [self._long_column(word)])]:
-                log_probs[column] = min(0, np.logaddexp(log_probs[column], log_probs[old]))
-                log_probs[old] = -np.inf
+        if not self.taught:
+            return log_probs
+        # A taught word's column holds both its numbers, and the old words tell which the caption calls for.
+        many = plural_share(self.tokenizer, log_probs[: self.num_tokens])
+        log_probs = np.concatenate([log_probs, log_probs[self._singulars] + math.log(many)])
+        log_probs[self._singulars] += math.log1p(-many)
+        for column, old in self._old_columns(mask):
+            log_probs[column] = min(0, np.logaddexp(log_probs[column], log_probs[old]))
+            log_probs[old] = -np.inf
         return log_probs
+
+    def _old_columns(self, mask: Mask) -> list[tuple[int, int]]:
+        """Pairs of a taught word's column and one that it had before."""
+        if (place := (mask.after_space, mask.capital)) not in self._taken_over:
+            pairs = self._taken_over[place] = []
+            for column, word in self._forms.items():
+                spelled = [word_ids(self.tokenizer, form, mask) for form in dict.fromkeys([word, word.lower()])]
+                old = [*(ids[0] for ids in spelled if len(ids) == 1), *filter(None, [self._long_column(word)])]
+                pairs += [(column, one) for one in old]
+        return self._taken_over[place]
 
     def best_words(self, log_probs: np.ndarray, mask: Mask, top_k: int) -> list[dict[str, Any]]:
         """The likeliest words in the mask's place: no punctuation, no fragment, and no ending of the word before."""
@@ -69,12 +97,12 @@ class Vocabulary:
         return words
 
     def _word(self, column: int, mask: Mask) -> str | None:
+        if column in self._forms:
+            return self._forms[column]
         if self.listed and column >= self.first_long:
             ids = self.listed.long_words[column - self.first_long]
             word = self.tokenizer.decode(ids[ids >= 0].tolist(), clean_up_tokenization_spaces=False).strip()
             return capitalized(word) if mask.capital else word
-        if column >= self.num_tokens:
-            return self.taught[column - self.num_tokens]
         word = self.tokenizer.decode([column], clean_up_tokenization_spaces=False).removeprefix(" ")
         whole = word.isalnum() and (not self.listed or self.listed.whole[column] or word.isdigit())
         return word if whole and word_ids(self.tokenizer, word, mask) == [column] else None

@@ -15,9 +15,10 @@ from modeling_octobert.model.lexicon import Cases
 
 
 @pytest.fixture
-def pupil(pipes, recipe):
+def pupil(pipes, recipe, toy_look_tower):
     pipe = pipes[recipe]
     model = copy.deepcopy(pipe.model)
+    model.config.look_tower = toy_look_tower
     return GroundedFillMaskPipeline(model=model, processor=pipe.processor, device="cpu", precision="float32")
 
 
@@ -74,7 +75,7 @@ def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, photo):
     assert moved == [caption.masks[0].position, word[0] - 1, *word]  # this tokenizer keeps its space apart
 
     model.forget_word("Dax")
-    assert torch.allclose(model(**inputs).logits[..., -1], after.logits[..., -1], atol=1e-4)
+    assert torch.equal(model.lexicon.rows, alone[None])
     model.forget_word("toma")
     assert model.state_dict().keys() == state.keys()
     with pytest.raises(ValueError, match="has not learned 'toma'; it has learned no word"):
@@ -83,7 +84,14 @@ def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, photo):
 
 @pytest.mark.parametrize(
     ("text", "found"),
-    [('A "car".', True), ("CAR is here", True), ("A toy-car's side", True), ("Carrots", False), ("A sidecar", False)],
+    [
+        ('A "car".', True),
+        ("CAR is here", True),
+        ("A toy-car's side", True),
+        ("Two cars", True),
+        ("Carrots", False),
+        ("A sidecar", False),
+    ],
 )
 def test_a_word_is_located_only_where_it_stands_whole(pipe, rows, text, found):
     model = copy.deepcopy(pipe.model)
@@ -99,8 +107,8 @@ def test_the_referent_is_what_the_examples_have_in_common():
     undecided = torch.zeros(1, 6).log_softmax(dim=1)
     shots = [Shots(torch.randn(1, 4), looks[i : i + 1], undecided, torch.zeros(1), torch.tensor([i])) for i in range(8)]
     background = Cases(torch.randn(2400, 20), torch.zeros(2400), torch.zeros(2400, dtype=torch.int32))
-    row, beliefs = fit_word(shots, Contrast(background, torch.nn.Linear(4, 50)), [])
-    assert beliefs.argmax(dim=1).tolist() == places.tolist()
+    row = fit_word(shots, Contrast(background, torch.nn.Linear(4, 50)), [])
+    assert (looks @ row[4:20]).argmax(dim=1).tolist() == places.tolist()
     taken = torch.nn.functional.softplus(torch.randn(100_000, 20) @ row[:20] + row[-1]).mean()
     assert SHARE / 3 < taken < SHARE * 3
 
@@ -114,8 +122,12 @@ def test_a_model_without_a_background_learns_with_a_warning(pupil, rows, photo, 
 
 def test_the_papers_method_changes_the_weights_and_binds_nothing(pupil, rows, photo):
     before = ask(pupil, photo, "pizza")["target"]["log_ppl"]
+    fast = GroundedFillMaskPipeline(model=pupil.model, processor=pupil.processor, device="cpu")
+    ask(fast, photo, "pizza")
     assert len(teach(pupil, "pizza", [*rows, {"image": photo}], method="paper")) == 4
     assert ask(pupil, photo, "pizza")["target"]["log_ppl"] < before
+    row = {"image": photo, "text": "Here is the <mask>."}
+    assert fast(row) == GroundedFillMaskPipeline(model=pupil.model, processor=pupil.processor, device="cpu")(row)
     assert not pupil.model.config.learned_words
     assert not pupil.model.training
 
@@ -139,7 +151,7 @@ def test_the_commands_teach_list_and_remove(octobert, checkpoint, rows, photo, t
         (folder / clutter).write_text("x")
     sheet = tmp_path / "sheet.png"
     status, out, _ = octobert("learn", "dax", "--examples", folder, "--model", one, "--output", two, "--draw", sheet)
-    assert (status, out.count(": box x ")) == (0, 2)
+    assert (status, out.count(": dax, box x ")) == (0, 2)
     assert Image.open(sheet).size == (720, 360)
 
     assert octobert("words", two)[1] == "toma\ndax\n"
@@ -147,7 +159,7 @@ def test_the_commands_teach_list_and_remove(octobert, checkpoint, rows, photo, t
     assert folder_digest(three) == folder_digest(one)
     assert folder_digest(checkpoint) == digest
     assert (three / "training.json").read_text() == (checkpoint / "training.json").read_text()
-    assert 0 < (one / "model.safetensors").stat().st_size - (checkpoint / "model.safetensors").stat().st_size < 1000
+    assert 0 < (one / "model.safetensors").stat().st_size - (checkpoint / "model.safetensors").stat().st_size < 100_000
     assert AutoModel.from_pretrained(two).config.learned_words == ["toma", "dax"]
     out = octobert("predict", rows[0]["image"], "Here is the <mask>.", "--model", two, "--top-k", 50)[1]
     assert " toma " in out

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS, clean_words
 from dataset_builder.prepared import load_split, read_manifest
 
+from ...evaluation.fingerprints import sample
 from ...evaluation.interface import Photo
 
 TUNING_SHOTS = 16  # photos of a word that may teach it while tuning; its others test it
@@ -54,9 +55,11 @@ def chosen_words(data: str | os.PathLike[str], wanted: Sequence[str] | None) -> 
 
 
 class FewShotData:
-    """With `tuning`, nothing comes from a test split."""
+    """With `tuning`, nothing comes from a test split. `seen_photos` draws so many for the seen cases."""
 
-    def __init__(self, data: str | os.PathLike[str], words: Sequence[str], tuning: bool = False) -> None:
+    def __init__(
+        self, data: str | os.PathLike[str], words: Sequence[str], tuning: bool = False, seen_photos: int | None = None
+    ) -> None:
         self.words = list(words)
         self._pool: dict[str, dict[str, list[PhotoCase]]] = {word: defaultdict(list) for word in words}
         for item in (training := _items(data, "unseen_train", words)):
@@ -69,6 +72,8 @@ class FewShotData:
             self.new, self.seen = [item for item in training if item.photo_id not in teaching], _items(data, "tune")
         else:
             self.new, self.seen = _items(data, "unseen_test", words), _items(data, "seen_test")
+        drawn = sample({item.photo_id for item in self.seen}, seen_photos)
+        self.seen = [item for item in self.seen if item.photo_id in drawn]
         if not self.seen:
             raise ValueError(f"{data}: has no cases of seen words to measure forgetting on")
         if untested := sorted(set(words) - {item.case["word"] for item in self.new}):

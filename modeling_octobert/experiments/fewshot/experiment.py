@@ -9,7 +9,7 @@ from grounded_perplexity.scores import score_set
 
 from ...learning.fine_tuning import STEPS_PER_WORD, RawPair, fine_tune
 from ...learning.fitting import Contrast
-from ...learning.teaching import bind
+from ...learning.teaching import background_contrast, bind
 from ...learning.word_examples import WordExample
 from ...model.predictor import Predictor
 from .cases import FewShotData, PhotoCase, made_up_names, renamed
@@ -39,7 +39,7 @@ class Experiment:
         model = self.model
         if not model.lexicon.background:
             raise ValueError("the model has no background of old words, which binding needs; see docs/learning.md")
-        return Contrast(model.lexicon.background.cases(), model.get_submodule(model.heads.vocabulary_layer))
+        return background_contrast(model)
 
     def run(self, condition: Condition) -> dict[str, Any]:
         words = self.cases.words

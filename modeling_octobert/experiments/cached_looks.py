@@ -1,0 +1,12 @@
+"""Keeps DINOv2's states on disk beside the other towers', since an experiment meets each photo many times."""
+
+from typing import Any
+
+from ..features.cached_backend import CachedBackend
+from ..model.look_tower import SIDE
+
+
+def cache_looks(backend: Any) -> None:
+    if isinstance(backend, CachedBackend):
+        config = backend.model.config
+        backend.look_store = backend.table_store("looks", config.look_tower, config.look_tower_revision, SIDE)

@@ -1,0 +1,1 @@
+"""The standard tests of word learning, on a folder of object photos."""

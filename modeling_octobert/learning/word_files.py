@@ -1,0 +1,86 @@
+"""Taught words in a file of their own, for other copies of the same model."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from dataset_builder.folders import new_file
+
+from ..model.lexicon import Entry
+from ..model.looks import Looks
+from ..model.processing import OctoBertProcessor
+from ..model.tower_weights import TOWERS
+from ..model.vocabulary import find_word
+from .word_examples import clean_word
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+_HEADER = "octobert_words"
+
+
+def _model_digest(model: Any) -> str:
+    """Of its trained weights, in 16 bits, so that a copy in bfloat16 is the same model."""
+    digest = hashlib.sha256()
+    for name, weights in sorted(model.named_parameters()):
+        if not name.startswith(TOWERS):
+            digest.update(weights.detach().cpu().bfloat16().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def export_words(model: Any, file: str | os.PathLike[str], words: Sequence[str] | None = None) -> None:
+    """Write these taught words, or all, to one safetensors file. It holds features of the examples, and no photo."""
+    entries = [model.lexicon.entry(word) for word in dict.fromkeys(words or model.config.learned_words)]
+    if not entries:
+        raise ValueError("the model has learned no word, so there is nothing to export")
+    tensors = {
+        f"{index}/{name}": value.cpu().clone()
+        for index, entry in enumerate(entries)
+        for name, value in {"row": entry.row.float(), **entry.record}.items()
+    }
+    listed = [{key: getattr(entry, key) for key in ("word", "spellings", "kind", "plural")} for entry in entries]
+    header = {"format_version": FORMAT_VERSION, "model": _model_digest(model), "words": listed}
+    with new_file(file) as aside:
+        aside.write_bytes(save(tensors, {_HEADER: json.dumps(header)}))
+
+
+def merge_words(model: Any, processor: OctoBertProcessor, file: str | os.PathLike[str]) -> list[str]:
+    """Add the words of an exported file to the model, in place, and return them. A bad file leaves it as it was."""
+    if not os.path.isfile(file):
+        raise FileNotFoundError(f"{file}: no such file")
+    try:
+        entries = _read(model, file)
+    except (SafetensorError, LookupError, TypeError, RuntimeError, json.JSONDecodeError) as error:
+        raise ValueError(f"{file}: is not a file of exported words, or is damaged") from error
+    for entry in entries:
+        if find_word(model.config.learned_words, entry.word) is not None:
+            logger.warning("%r is replaced by the one in %s", entry.word, file)
+        model.lexicon.add(entry, processor.tokenizer)
+    return [entry.word for entry in entries]
+
+
+def _read(model: Any, file: str | os.PathLike[str]) -> list[Entry]:
+    with safe_open(file, "pt") as content:
+        header = json.loads(content.metadata()[_HEADER])
+        if (version := header["format_version"]) > FORMAT_VERSION:
+            raise ValueError(f"{file}: has format {version}, and this release reads {FORMAT_VERSION}; upgrade octobert")
+        if header["model"] != _model_digest(model):
+            raise ValueError(f"{file}: its words were taught to a model with other weights; teach them to this one")
+        records: list[dict[str, Any]] = [{} for _ in header["words"]]
+        for key in content.keys():  # noqa: SIM118
+            index, _, name = key.partition("/")
+            records[int(index)][name] = content.get_tensor(key)
+    entries = []
+    for record, listed in zip(records, header["words"], strict=True):
+        row = record.pop("row").view(sum(model.lexicon.sizes)).to(model.device)
+        entries.append(Entry(**listed | {"word": clean_word(listed["word"])}, row=row, record=record))
+    Looks(records, [entry.kind for entry in entries], model.device)  # fails now, and not at the first question
+    return entries
