@@ -80,7 +80,7 @@ def summary(trials: Iterable[Trial]) -> Table:
         (test, {"trials": str(len(some)), "hits": _share(some), "chance": some[0].chance or ""})
         for test, some in by_test.items()
     ]
-    return Table("Word learning", "", _COLUMNS, list(rows))  # type: ignore[arg-type]
+    return Table("Word learning", "", _COLUMNS, list(rows))
 
 
 def _share(trials: Sequence[Trial]) -> Estimate:
