@@ -32,16 +32,20 @@ class Events:
         outputs: list[Any],
         stale: Sequence[Any] = (),
         reveal: str | None = None,
+        with_click: bool = False,
     ) -> None:
-        """A refusal goes to the first of the outputs, and empties `stale`. The element `reveal` comes into view."""
+        """A refusal goes to the first of the outputs, and empties `stale`. The element `reveal` comes into view.
+
+        `action` gets the visitor, the inputs' values and, `with_click`, the x and y of a click on a picture.
+        """
 
         def refusal(message: str) -> Updates:
             return {outputs[0]: message} | dict.fromkeys(stale)
 
-        def respond(key: str, *values: Any) -> Updates:
+        def respond(event: gr.EventData, key: str, *values: Any) -> Updates:
             visitor = self._visitors.find(key := key or secrets.token_hex(16))
             try:
-                updates = action(visitor, *values)
+                updates = action(visitor, *values, *(event.index if with_click else ()))
             except (ValueError, OSError) as error:
                 updates = refusal("Error: " + self._folders.sub("", str(error)))
             self._visitors.keep(key, visitor)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gradio as gr
 
+from ..model.captions import MASK
 from ..model.predictor import Predictor
 from .asking import name_and_locate, preview, surprisals
 from .events import Events, Updates
@@ -18,8 +19,11 @@ It names the word behind each `<mask>`, and boxes what the word refers to.
 It knows English names of everyday things. It misses small things, confuses look-alikes, and judges whether a thing is
 there by its noun alone."""
 _TEACHING = f"""## Teach words
-Type a word, real or made up, and add a few photos of what it names. Your words are for this browser alone. They last
-until you forget them, for up to {KEPT_HOURS} hours after your last request while the demo runs."""
+Type a word, real or made up, and add a few photos of what it names. If a box is on the wrong thing, click
+the right one. To tell look-alikes apart, teach a word for each, or add counter-examples.
+
+Your words are for this browser alone. They last for {KEPT_HOURS} hours after your last request, or until you forget
+them or the demo stops."""
 
 
 class _Starter(NamedTuple):
@@ -102,6 +106,7 @@ class _Teaching:
                     example="A toma lies on a table.",
                     lines=2,
                 )
+                counters = _uploads("counters", "Counter-examples: what it is not (optional)")
                 with gr.Row():
                     teach = gr.Button("Teach", variant="primary", min_width=130, elem_id="teach")
                     forget = gr.Button("Forget", min_width=130, elem_id="forget")
@@ -111,20 +116,26 @@ class _Teaching:
                     self.status = gr.Textbox(label="Message", lines=2, interactive=False, elem_id="status")
                     self.words = gr.Textbox(label="Taught words", interactive=False, elem_id="words")
                     self.download = gr.File(label="Model", interactive=False, visible=False, elem_id="download")
+                compare = gr.Button("Which of them is in the photo above?", elem_id="compare")
+                self.lesson = gr.State()  # that of the sheet, since another tab may teach meanwhile
                 self.sheet = _picture("referents", "What it took the word to mean", buttons=[])
 
-        self._emptied: Updates = {examples: None, captions: ""}
-        outputs = [self.status, self.words, self.sheet, self.download]
+        self._emptied: Updates = {examples: None, counters: None, captions: ""}
+        outputs = [self.status, self.words, self.sheet, self.lesson, self.download]
         on = partial(events.on, outputs=[*outputs, *asking.outputs, *self._emptied], reveal="taught")
-        on([teach.click], self._teach, [word, examples, captions])
+        on([teach.click], self._teach, [word, examples, captions, counters])
+        on([self.sheet.select], self._correct, [self.lesson], with_click=True)
         on([forget.click], self._forget, [word])
         on([save.click], self._save, [])
+        asked = [*asking.outputs, asking.caption, asking.candidates]
+        events.on([compare.click], self._compare, asking.inputs[:2], asked, stale=[asking.picture], reveal="result")
         events.on([page.load], self._known, [], outputs)
 
     def _known(self, visitor: Visitor) -> Updates:
         return {
             self.words: ", ".join(visitor.words) or "None yet.",
             self.sheet: visitor.latest and visitor.latest.sheet,
+            self.lesson: visitor.latest,
             self.download: gr.update(visible=False),
         }
 
@@ -134,6 +145,17 @@ class _Teaching:
     def _teach(self, visitor: Visitor, word: str, *uploads: Any) -> Updates:
         visitor.teach(word, *uploads)
         return self._changed(visitor, f'Learned "{word.strip()}". Ask about another photo above.') | self._emptied
+
+    def _correct(self, visitor: Visitor, *click: Any) -> Updates:
+        visitor.correct(*click)
+        return self._changed(visitor, "Learned again, from the place that you clicked.")
+
+    def _compare(self, visitor: Visitor, photo: str | None, text: str) -> Updates:
+        if len(visitor.words) < 2:
+            raise ValueError("teach at least two words first")
+        text, words = text if len(MASK.findall(text)) == 1 else "This is a <mask>.", ", ".join(visitor.words)
+        typed = {self._asking.caption: text, self._asking.candidates: words}
+        return typed | self._asking.ask(visitor, photo, text, "", words)
 
     def _forget(self, visitor: Visitor, word: str) -> Updates:
         visitor.forget(word)

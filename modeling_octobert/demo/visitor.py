@@ -9,12 +9,12 @@ from time import time
 from typing import Any
 
 from ..checkpoints.model_repo import save_portable
-from ..learning.teaching import learn_word
+from ..learning.teaching import teach
 from ..learning.word_examples import WordExample, clean_word, read_example
 from ..model.predictor import Predictor
 from ..model.tower_weights import TOWERS
 from ..model.vocabulary import find_word
-from .lessons import MAX_PHOTOS, Lesson, Row, draw_sheet, example_rows
+from .lessons import MAX_PHOTOS, Lesson, Row, draw_sheet, example_rows, pointed_at
 
 KEPT_HOURS = 24  # after a visitor's last request
 MAX_TEACHERS = 100  # each has a copy of the model's trained part; the least recent is dropped
@@ -34,16 +34,26 @@ class Visitor:
     def latest(self) -> Lesson | None:
         return next(reversed(self.lessons.values()), None)
 
-    def teach(self, word: str, photos: Sequence[str] | None, captions: str = "") -> None:
-        """The photos are added to those that the word has."""
+    def teach(
+        self, word: str, photos: Sequence[str] | None, captions: str = "", counters: Sequence[str] | None = None
+    ) -> None:
+        """The photos are added to those that the word has. `counters` show what it does not name."""
         word = self._spelled(word)
         earlier = self.lessons[word].rows if word in self.lessons else []
-        rows = list({row["image"]: row for row in earlier + example_rows(photos or [], captions)}.values())
-        if not rows:
+        rows = list(
+            {row["image"]: row for row in earlier + example_rows(photos or [], captions, counters or [])}.values()
+        )
+        if not rows or (word not in self.words and not photos):
             raise ValueError("add at least one photo of what the word names")
         if len(rows) > MAX_PHOTOS:
             raise ValueError(f"that makes {len(rows)} photos for one word, and this page takes {MAX_PHOTOS}")
         self._learn(word, rows)
+
+    def correct(self, lesson: Lesson | None, x: int, y: int) -> None:
+        """Learn the word again, from a click on the lesson's sheet."""
+        if lesson is None or self.lessons.get(lesson.word) is not lesson:
+            raise ValueError("these photos are out of date; reload the page")
+        self._learn(lesson.word, pointed_at(lesson.rows, x, y))
 
     def forget(self, word: str) -> None:
         if (word := self._spelled(word)) not in self.words:
@@ -69,10 +79,10 @@ class Visitor:
         return word if known is None else self.words[known]
 
     def _learn(self, word: str, rows: list[Row]) -> None:
-        for row in rows:
-            self._read(word, row)
-        model = self._copy_of_model()
-        referents = learn_word(model, self.backend.processor, word, rows, precision=self.backend.precision)
+        """On a copy, so that a failure changes nothing. Examples that came with the checkpoint are kept."""
+        examples, pupil = [(word, self._read(word, row)) for row in rows], Visitor(self.predictor)
+        pupil.backend.model = model = self._copy_of_model()
+        referents = teach(pupil.predictor, examples, add=True)
         lesson = Lesson(word, rows, draw_sheet(word, rows, referents))
         self.backend.model = model
         self.lessons.pop(word, None)

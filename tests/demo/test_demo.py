@@ -1,17 +1,22 @@
+import copy
 import os
 import socket
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import numpy as np
 import psutil
 import pytest
+from PIL import Image
 
 from hub_scripts import demo
-from modeling_octobert import surprisal
+from modeling_octobert import learn_word, surprisal
 from modeling_octobert.demo import visitor as visitors_module
 from modeling_octobert.demo.asking import in_words, name_and_locate, surprisals
+from modeling_octobert.demo.lessons import draw_sheet, pointed_at
 from modeling_octobert.demo.visitor import KEPT_HOURS, Visitor, Visitors
+from modeling_octobert.model.photos import load_photo
 
 TEXT = "A red <mask>."
 
@@ -51,6 +56,8 @@ def test_mistakes_in_teaching_get_plain_words(pipe, photos):
     for lesson, message in [
         ((" ", photos), "^type the word first$"),
         (("blick", None), "at least one photo"),
+        (("blick", None, "", photos), "at least one photo"),
+        (("blick", photos, "", photos[1:]), r"101\.jpg: is both an example and a counter-example"),
         (("blick", photos, "A blick.\n" * 3), "3 captions for 2 photos"),
         (("blick", photos, "A blick.\nA dog."), r"^\S+101\.jpg: the caption 'A dog.' lacks the word"),
         (("blick", [f"{number}.jpg" for number in range(25)]), "25 photos for one word, and this page takes 24"),
@@ -60,6 +67,40 @@ def test_mistakes_in_teaching_get_plain_words(pipe, photos):
     with pytest.raises(ValueError, match='"blick" is not among the taught words'):
         visitor.forget("blick")
     assert visitor.words == []
+
+
+def test_a_click_on_the_sheet_is_that_place_in_the_upright_photo(tmp_path):
+    rows, spot = [], (255, 0, 255)
+    for index, size in enumerate([(90, 60), (1500, 1000), (300, 900)]):
+        (photo := Image.new("RGB", size, "grey")).paste(spot, (size[0] - 30, 20, size[0] - 10, 40))
+        (exif := Image.Exif())[0x0112] = 6
+        photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / f"{index}.png", exif=exif)
+        rows.append({"image": tmp_path / f"{index}.png"})
+    box = {"xmin": 0, "ymin": 50, "xmax": 9, "ymax": 59}
+    sheet = np.asarray(draw_sheet("toma", rows, [{"box": box, "counter": False}] * 3))
+    clicked = set()
+    for y, x in np.argwhere((sheet == spot).all(axis=2))[::4].tolist():
+        (row,) = [row for row in pointed_at(rows, x, y) if "point" in row]
+        assert load_photo(row["image"]).getpixel(row["point"]) == spot
+        clicked.add(row["image"])
+    assert len(clicked) == 3
+    for beside in [(0, 0), (900, 900)]:
+        with pytest.raises(ValueError, match="click inside one of the photos"):
+            pointed_at(rows, *beside)
+
+
+def test_a_corrected_word_is_as_if_taught_with_that_point(pipe, photos):
+    visitor, reference = Visitor(pipe.predictor), copy.deepcopy(pipe.model)
+    visitor.teach("toma", photos[:1], "A red toma.", photos[1:])
+    first = visitor.latest
+    visitor.correct(first, 60, 100)
+    assert [sorted(row) for row in visitor.latest.rows] == [["image", "point", "text"], ["counter", "image"]]
+    learn_word(reference, pipe.processor, "toma", visitor.latest.rows, precision="float32")
+    learned, expected = (model.lexicon.entry("toma").record for model in (visitor.backend.model, reference))
+    assert learned.keys() == expected.keys() and len(learned["counters"]) == 1
+    assert all(learned[name].equal(expected[name]) for name in ("referents", "counters"))
+    with pytest.raises(ValueError, match="out of date"):
+        visitor.correct(first, 60, 100)
 
 
 def test_words_last_for_the_stated_time_after_the_last_request(pipe, photos, monkeypatch):

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -8,7 +9,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from browser import chromium
+from selenium.webdriver import ActionChains
 
+from modeling_octobert.demo import visitor
 from modeling_octobert.demo.asking import in_words
 from modeling_octobert.demo.server import serving
 from modeling_octobert.model import answers
@@ -143,6 +146,31 @@ def test_teaching_forgetting_and_saving(page, octobert, photos, tmp_path):
 
     assert page.press("forget", "words") == "None yet."
     page.until(lambda: page.read("answer") == "" and not shown(page, "picture") and not shown(page, "referents"))
+
+
+def test_two_words_with_a_counter_example_and_a_click(page, photos, photo):
+    assert page.press("compare", "answer") == "Error: teach at least two words first"
+    teach(page, "toma", photos[1])
+    with patch.object(visitor, "teach", wraps=visitor.teach) as taught:
+        page.upload("counters", photos[1])
+        teach(page, "blick", photos[0])
+        page.until(lambda: shown(page, "referents") == 960 and page.read("words") == "toma, blick")
+        sheet = page.find("#referents img")
+        page.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", sheet)
+        scale = min(sheet.size["width"] / 960, sheet.size["height"] / 480)
+        # The left photo starts at (8, 44), and is 464 pixels wide.
+        x, y = 8 + 464 * 0.25, 44 + 464 * photo.height / photo.width * 0.75
+        ActionChains(page.driver).move_to_element_with_offset(
+            sheet, round((x - 480) * scale), round((y - 240) * scale)
+        ).click().perform()
+        page.until(lambda: page.read("status").startswith("Learned again"))
+    (_, example), (_, counter) = taught.call_args.args[1]
+    assert example.point == pytest.approx((0.25, 0.75), abs=0.03)
+    assert (example.counter, counter.counter, counter.point) == (False, True, None)
+
+    choose_photo(page, photos[0])
+    assert re.match(r"Mask 1: blick [^,]+, toma [^,]+$", page.press("compare", "answer"))
+    assert (page.read("caption"), page.read("candidates")) == ("This is a <mask>.", "toma, blick")
 
 
 def test_taught_words_outlast_a_dropped_connection(page, photos):
