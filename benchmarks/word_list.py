@@ -53,7 +53,7 @@ def log_probabilities(model: Any, tokenizer: Any, words: list[str]) -> dict[str,
     for ids in spelled:
         for place, token in enumerate(ids):
             wanted[tuple(ids[:place])].add(token)
-    found = {}
+    found: dict[tuple[int, ...], float] = {}
     for _, group in groupby(sorted(wanted, key=len), key=len):
         while batch := list(islice(group, 256)):
             logits = model(torch.tensor([[*prompt, *start] for start in batch]), logits_to_keep=1).logits[:, 0]

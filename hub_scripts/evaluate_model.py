@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no_vision_words", action="store_true", help="turn off what an OctoBERT's vision tower knows of words"
     )
+    parser.add_argument("--image-size", type=int, metavar="N", help="of an OctoBERT, in the place of its own")
     parser.add_argument("--cache_dir", type=Path, help="keep the compact towers' outputs here, for other runs to share")
     add_device_flags(parser)
 
@@ -74,12 +75,12 @@ def _system(args: argparse.Namespace) -> Any:
     source, options = args.model or DEFAULT_CHECKPOINT, (args.precision, args.cache_dir)
     if args.system and args.model and args.system != "top-region":
         raise ValueError("give --model or --system, not both")
-    if args.system and args.no_vision_words:
-        raise ValueError("--no_vision_words goes with --model, not with --system")
+    if args.system and (args.no_vision_words or args.image_size):
+        raise ValueError("--no_vision_words and --image-size go with --model, not with --system")
     if args.system:
         system = load_control(args.system, source, *options) if args.system in CONTROLS else load_own(args.system)
     else:
-        system = load_model(source, *options, vision_words=not args.no_vision_words)
+        system = load_model(source, *options, vision_words=not args.no_vision_words, image_size=args.image_size)
     if args.localizer:
         system = ProduceAndLocalize(system, load_model(args.localizer, *options))
     system.name = args.name or system.name

@@ -15,8 +15,6 @@ from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
 from hub_scripts.result_sheets import Record, write_results
 from hub_scripts.row_files import in_batches, user_rows
 
-MAX_IMAGE_SIZE = 2048
-
 Result = dict[str, Any]
 
 
@@ -133,16 +131,7 @@ def _predictor(args: argparse.Namespace) -> Any:
     from modeling_octobert.model.predictor import Predictor
     from modeling_octobert.model.torch_backend import TorchBackend
 
-    if args.image_size is not None and not 32 <= args.image_size <= MAX_IMAGE_SIZE:
-        raise ValueError(f"--image-size must be from 32 to {MAX_IMAGE_SIZE}, got {args.image_size}")
     hide_weight_bars()
-    model, processor = load_checkpoint(args.model or DEFAULT_CHECKPOINT)
-    if args.image_size:
-        tower = model.config.vision_config
-        patch = getattr(getattr(tower, "vision_config", tower), "patch_size", 1)
-        if args.image_size % patch:  # the tower would drop the rest, and every box would shift
-            raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {args.image_size}")
-        processor.image_size = args.image_size
-    backend = TorchBackend(model, processor, args.precision)
+    backend = TorchBackend(*load_checkpoint(args.model or DEFAULT_CHECKPOINT, args.image_size), args.precision)
     backend.free_vision_weights()
     return Predictor(backend)

@@ -17,6 +17,7 @@ from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained")
+MAX_IMAGE_SIZE = 2048
 
 _PROCESSOR_FILES = (PROCESSOR_NAME, "tokenizer.json", "tokenizer_config.json")  # without one, defaults would run
 
@@ -98,9 +99,18 @@ def check_outside(output: Path, source: str) -> None:
         raise ValueError(f"{output}: lies in the model that it is made from, which is never changed; choose another")
 
 
-def load_checkpoint(source: str | os.PathLike[str]) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
+def load_checkpoint(
+    source: str | os.PathLike[str], image_size: int | None = None
+) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
     """An OctoBERT, on the GPU if there is one."""
     config = read_octobert_config(source)
     _check_files(source)
     processor = OctoBertProcessor.from_pretrained(source)
+    if image_size is not None:
+        patch = getattr(getattr(config.vision_config, "vision_config", None), "patch_size", 1)
+        if not 32 <= image_size <= MAX_IMAGE_SIZE:
+            raise ValueError(f"--image-size must be from 32 to {MAX_IMAGE_SIZE}, got {image_size}")
+        if image_size % patch:  # the tower would drop the rest, and every box would shift
+            raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {image_size}")
+        processor.image_size = image_size
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor

@@ -45,7 +45,7 @@ class WordEmbeddings(nn.Module):
         return functional.linear(vectors, self._dense)
 
     def as_linear(self) -> nn.Linear:
-        layer = nn.Linear(*self.codes.shape[::-1], bias=False, device="meta")
+        layer = nn.Linear(self.codes.shape[1], len(self.codes), bias=False, device="meta")
         layer.weight = nn.Parameter(self.of(slice(None)), requires_grad=False)
         return layer
 

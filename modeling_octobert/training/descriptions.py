@@ -96,7 +96,7 @@ def _instances(boxes: list[tuple[float, ...]]) -> np.ndarray:
 
 
 def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
-    named, others, words = defaultdict(list), {}, set[str]()
+    named, others, words = defaultdict[str, list[Any]](list), {}, set[str]()
     for caption in row["captions"]:
         words |= {singular.get(word, word) for word in WORD.findall(caption["text"].lower())}
         for phrase in caption["phrases"]:
@@ -121,7 +121,7 @@ def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
 
 def _phrased(wording: str, *fillers: tuple[str, np.ndarray]) -> tuple[str, list[dict[str, Any]]]:
     """A noun's phrase reaches back to the start of the text, or to its article."""
-    text, phrases = "", []
+    text, phrases = "", list[dict[str, Any]]()
     for before, (words, boxes) in zip(wording.split("{}"), fillers, strict=False):
         article = before.endswith("a ") and before[-3:-2] in ("", " ")
         start = len(text) + (len(before) - 2 if article else len(before) if phrases or " of " in before else 0)

@@ -185,7 +185,7 @@ def _embeddings(backend: CachedBackend, words: list[str]) -> Tensor:
     tokenizer = AutoTokenizer.from_pretrained(config.vision_tower, revision=config.vision_tower_revision)
     limit, encoder = config.vision_config.text_config.max_position_embeddings, None
     queries = tokenizer([f"a photo of a {word}" for word in words], truncation=True, max_length=limit).input_ids
-    order, vectors = sorted(range(len(words)), key=lambda i: (len(queries[i]), words[i])), {}
+    order, vectors = sorted(range(len(words)), key=lambda i: (len(queries[i]), words[i])), dict[int, Tensor]()
     with tqdm(total=len(words), desc="Embedding words", unit="word") as progress:
         for _, group in groupby(order, key=lambda i: len(queries[i])):
             while batch := list(islice(group, 256)):

@@ -51,8 +51,8 @@ _CAVEATS: dict[type, str] = {
 }  # in the name, which every copy of a row has
 
 
-def load_backend(source: str, precision: str, cache: Path | None) -> TorchBackend:
-    model, processor = load_checkpoint(source)
+def load_backend(source: str, precision: str, cache: Path | None, image_size: int | None = None) -> TorchBackend:
+    model, processor = load_checkpoint(source, image_size)
     if cache and model.recipe.frozen_text:
         return CachedBackend(model, processor, cache, precision)
     return TorchBackend(model, processor, precision)
@@ -66,14 +66,22 @@ def load_control(name: str, source: str, precision: str = "auto", cache: Path | 
     return system
 
 
-def load_model(source: str, precision: str = "auto", cache: Path | None = None, vision_words: bool = True) -> System:
+def load_model(
+    source: str,
+    precision: str = "auto",
+    cache: Path | None = None,
+    vision_words: bool = True,
+    image_size: int | None = None,
+) -> System:
     """A folder or a Hub id. Its config says what kind of system it is."""
     config = read_config(source)
     if not vision_words and not getattr(config, "word_list_size", 0):
         raise ValueError(f"{source}: takes no words from its vision tower, so --no_vision_words would change nothing")
+    if image_size and config.model_type != "octobert":
+        raise ValueError(f"{source}: is no OctoBERT, and keeps its own image size")
     system: System
     if config.model_type == "octobert":
-        backend = load_backend(source, precision, cache)
+        backend = load_backend(source, precision, cache, image_size)
         if not vision_words:
             backend.model.config.vision_words = False
         system = OctoBert(Predictor(backend))
@@ -120,6 +128,8 @@ def load_model(source: str, precision: str = "auto", cache: Path | None = None, 
         system.name = f"{system.name} ({caveat})"
     if words := getattr(config, "learned_words", None):
         system.name, system.about = f"{system.name} (taught)", {**system.about, "learned_words": words}
+    if image_size:
+        system.name, system.about = f"{system.name} ({image_size} pixels)", {**system.about, "image_size": image_size}
     if not (vision_words and getattr(config, "vision_words", True)):
         system.name, system.about = f"{system.name} (no vision words)", {**system.about, "vision_words": False}
     return system
