@@ -11,6 +11,7 @@ from .backend import Reading
 from .box_rules import BoxRule, box_pixels
 from .captions import Mask, Span, word_ids
 from .noun_phrases import first_noun_phrase, phrase_end
+from .positions import Measure, pick_instance, position_in
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
 
@@ -71,10 +72,12 @@ class Answer:
         (start, end), item = span, self.question.items.get(span)
         caption = item or self.question.caption
         reading, tokens = readings[tuple(caption.input_ids)], caption.positions(*(0, end - start) if item else span)
+        text, position = self.question.caption.text[start:end], None
         if reading.in_phrase is not None:
-            tokens = first_noun_phrase(reading.in_phrase, tokens)
-        entry = {"text": self.question.caption.text[start:end], "start": start, "end": end}
-        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size)
+            tokens, position = first_noun_phrase(reading.in_phrase, tokens), position_in(text)
+            tokens += tokens[-1:] * len(tokens)  # the noun counts for as much as all its words
+        entry = {"text": text, "start": start, "end": end}
+        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size, position)
 
     def _mask(self, index: int, mask: Mask, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
         reading, length = readings[self.plain], 1
@@ -113,12 +116,21 @@ class Answer:
         return [{"word": word, "score": scores[word]} for word in sorted(scores, key=lambda word: -scores[word])]
 
     def _referent(
-        self, reading: Reading, tokens: list[int], present: float | None, size: tuple[int, int]
+        self,
+        reading: Reading,
+        tokens: list[int],
+        present: float | None,
+        size: tuple[int, int],
+        position: Measure | None = None,
     ) -> dict[str, Any]:
         if self.rule is None or (self.options.drop_absent and present is not None and present < ABSENT_BELOW):
             return {"present": present, "boxes": []}
-        choose = self.rule.rank if self.options.ranked else self.rule.select
-        kept, scores = choose(reading.boxes, reading.alignment, tokens)
+        if position:
+            kept, scores = pick_instance(reading.boxes, reading.alignment[:, tokens[-1]], position)
+            kept, scores = (kept, scores) if self.options.ranked else (kept[:1], scores[:1])
+        else:
+            choose = self.rule.rank if self.options.ranked else self.rule.select
+            kept, scores = choose(reading.boxes, reading.alignment, tokens)
         found = zip(scores.tolist(), reading.boxes[kept], strict=True)
         return {"present": present, "boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
 

@@ -205,5 +205,11 @@ COMPACT = Recipe(
     ),
     reads_grid=False,
     auto_int8=True,
-    fresh_settings={"word_list_size": 1, "num_concepts": 50_000, "num_nouns": 1500, "num_proposals": 96},
+    fresh_settings={
+        "word_list_size": 1,
+        "num_concepts": 50_000,
+        "num_nouns": 1500,
+        "num_proposals": 96,
+        "naming_pull": 0.5,
+    },
 )

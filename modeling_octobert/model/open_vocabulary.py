@@ -17,6 +17,7 @@ _RANK_COST = 0.002  # a proposal replaces a region if a word gives it this much 
 _POINTED_REGIONS = 8
 _LIKELY_WORDS = 8
 _PRESENCE_INPUTS = 7
+_NOUN_PULL = 0.8  # the steps see only Flickr's things, and leave too little trust in OWL-ViT for others
 
 
 class Named(NamedTuple):
@@ -84,12 +85,12 @@ class OpenVocabulary(nn.Module):
         likely, columns = log_probs.detach().topk(_LIKELY_WORDS, dim=1)
         rows = self.word_list.column_rows[columns].long() * self.config.vision_words
         fits = self._match(states, rows).float()  # (masks, Q, likely words)
-        # A mask points where the words that it is likely to be are seen. Its total alignment stays.
+        # A noun points where it is seen, and a mask where its likely words are. A token's total alignment stays.
         shares = (fits.softmax(dim=1) * likely.softmax(dim=1)[:, None]).sum(dim=2)
-        pull = self.config.naming_pull * (shares + 0.01).log()
-        pull = pull - (at_masks.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
-        alignment = alignment.mT.index_put((masks,), at_masks + pull).mT
         word_rows, word_logits = features.matches
+        pull = _NOUN_PULL * word_logits.float().mT * self.word_list.things[word_rows][..., None]
+        pull = pull.index_put((masks,), self.config.naming_pull * (shares + 0.01).log()).mT
+        alignment = alignment + pull - (alignment.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
         said = Matches(
             word_rows.index_put((masks,), rows[:, 0]), word_logits.float().mT.index_put((masks,), fits[..., 0]).mT
         )

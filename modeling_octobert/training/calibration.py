@@ -19,14 +19,18 @@ from ..model.predictor import EncodedPhoto, Predictor
 
 logger = logging.getLogger(__name__)
 
-# Users' words are rarer in the training captions than the tuning captions' are. So rare words weigh more.
-RARE_WEIGHT, RARE_COUNT = 8.0, 10.0
+# Users ask about things that the training captions seldom name, and that are plain to see or to guess. So such cases
+# weigh up to this much more. The weights were chosen on the tuning split and the COCO sample's train2017.
+RARE_COUNT = 10.0
+VISIBLE_WEIGHT, VISIBLE_FROM = 25.0, -5.0  # by the word's share
+LIKELY_WEIGHT, LIKELY_FROM = 20.0, -11.0  # by that and RoBERTa's log-probability together
 PRESENT_SHARE = 0.6  # of what users ask for
 
 _MIN_CASES = 500
 _OTHER_WORD_RATE, _TOKEN_RATE = 0.05, 0.03
 _COMMON_WORD_CASES = 12  # about as many are read of any word; they are weighed to stand for the rest
 _SHORTLIST, _TAIL = 96, 128
+_USUAL_SHARE = -9.0
 _PENALTY = 2e-4
 _ALIKE = 0.45  # the cosine of centred embeddings from which a noun may be another name for what a photo has
 
@@ -130,16 +134,19 @@ def fit_naming(naming: Any, lists: Shortlists, weights: Tensor, vision_words: bo
     if not vision_words:
         start[..., [name.startswith("usual") for name in [*Opinions._fields, "", *TRAITS]]] = 0
         traits[..., TRAITS.index("usual_match") :] = 0
-    counts = traits[:, 0, TRAITS.index("log_count")].expm1()
-    content = traits[:, 0, TRAITS.index("thing")]
-    weights = weights.to(counts) * (1 + (RARE_WEIGHT - 1) * content * RARE_COUNT / (RARE_COUNT + counts))
+    right = dict(zip(TRAITS, traits[:, 0].T, strict=True))
+    rare = right["thing"] * RARE_COUNT / (RARE_COUNT + right["log_count"].expm1())
+    opinions = Opinions(*lists.inputs[:, :4, 0].T)
+    share = opinions.share if vision_words else torch.full_like(rare, _USUAL_SHARE)
+    visible, likely = (share - VISIBLE_FROM).sigmoid(), (share + opinions.roberta - LIKELY_FROM).sigmoid()
+    weights = weights.to(rare) * (1 + rare * (VISIBLE_WEIGHT * visible + LIKELY_WEIGHT * likely))
     spread = torch.cat([lists.inputs.std(dim=(0, 2)), traits.std(dim=(0, 1))]).clamp(min=1)
 
     def loss(change: Tensor) -> Tensor:
         logits = weigh(start + change / spread, lists.inputs, lists.signs, traits) + lists.log_weights
         return weights @ (logits.logsumexp(dim=1) - logits[:, 0]) / weights.sum() + _PENALTY * change.square().sum()
 
-    naming.coefficients[int(vision_words)] = start + _minimum(loss, start, 150) / spread
+    naming.coefficients[int(vision_words)] = start + _minimum(loss, start, 80) / spread
 
 
 def fit_presence(predictor: Predictor, rows: Sequence[dict[str, Any]], photos: Sequence[EncodedPhoto]) -> None:
