@@ -19,8 +19,8 @@ def name_and_locate(
     predictor: Predictor, photo: str | None, text: str, phrases: str = "", candidates: str = ""
 ) -> tuple[str, Image.Image]:
     """`phrases` has one on each line, and `candidates` a line for each mask."""
-    row = _row(photo, text) | {"phrases": lines(phrases), "candidates": _candidates(text, candidates)}
-    result = predictor.predict_one(row)
+    row = _row(photo, text)
+    result = predictor.predict_one(row | {"phrases": lines(phrases), "candidates": _candidates(text, candidates)})
     return in_words(result), _shown(draw(row["image"], result))
 
 
