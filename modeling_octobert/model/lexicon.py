@@ -118,8 +118,10 @@ class Lexicon(nn.Module):
             said, best = torch.zeros_like(mentions), log_norms + odds.amax(dim=1, keepdim=True)
             said[selected] = (log_norms + odds == best) & (best > logits.amax(dim=1, keepdim=True))
             meant = (mentions | (said & masks)) & self.looks.tells_presence
-            presence = seen.presence.amax(dim=1, keepdim=True).where(meant, -torch.inf).amax(dim=2)
-            presence = presence.where(meant.any(dim=2), torch.nan)
+            # Of the object that the token would mean with no rival: some scrap of any dog passes for each dog's.
+            objects = (evidence.attention + meant.float() @ seen.fit.mT).softmax(dim=2)  # (B, T, Q)
+            shown = ((objects @ seen.presence.sigmoid()) * meant).amax(dim=2)
+            presence = shown.logit(eps=1e-6).where(meant.any(dim=2), torch.nan)
         return Taught(torch.cat([logits, log_norms + odds], dim=1), alignment_logits + pull, presence)
 
     @property
