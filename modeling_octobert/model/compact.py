@@ -210,6 +210,5 @@ COMPACT = Recipe(
         "num_concepts": 50_000,
         "num_nouns": 1500,
         "num_proposals": 96,
-        "naming_pull": 0.5,
     },
 )

@@ -97,7 +97,6 @@ class OctoBertConfig(PreTrainedConfig):
     num_concepts: int = 1024  # the most words to keep OWL-ViT's embedding of
     num_proposals: int = 0  # kept of a photo, for each caption to choose its `num_queries` from; 0 is just those
     vision_words: bool = True
-    naming_pull: float | int = 0.0  # how far the words that a mask is likely to be draw its boxes
     box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
     box_relative_threshold: float | int = 0.8  # and from this share of the best score
 

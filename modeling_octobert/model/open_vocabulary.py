@@ -15,7 +15,6 @@ from .word_list import MAX_WORD_TOKENS, WordList
 
 _RANK_COST = 0.002  # a proposal replaces a region if a word gives it this much of its softmax for each rank between
 _POINTED_REGIONS = 8
-_LIKELY_WORDS = 8
 _PRESENCE_INPUTS = 7
 _NOUN_PULL = 0.8  # the steps see only Flickr's things, and leave too little trust in OWL-ViT for others
 
@@ -82,18 +81,13 @@ class OpenVocabulary(nn.Module):
         opinions = self._opinions(logits[named], roberta[named].float(), states, at_masks.log_softmax(dim=1))
         log_probs = self.naming(opinions, self.config.vision_words).log_softmax(dim=1)
 
-        likely, columns = log_probs.detach().topk(_LIKELY_WORDS, dim=1)
-        rows = self.word_list.column_rows[columns].long() * self.config.vision_words
-        fits = self._match(states, rows).float()  # (masks, Q, likely words)
-        # A noun points where it is seen, and a mask where its likely words are. A token's total alignment stays.
-        shares = (fits.softmax(dim=1) * likely.softmax(dim=1)[:, None]).sum(dim=2)
         word_rows, word_logits = features.matches
-        pull = _NOUN_PULL * word_logits.float().mT * self.word_list.things[word_rows][..., None]
-        pull = pull.index_put((masks,), self.config.naming_pull * (shares + 0.01).log()).mT
+        pull = _NOUN_PULL * word_logits.float() * self.word_list.things[word_rows][:, None]
         alignment = alignment + pull - (alignment.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
-        said = Matches(
-            word_rows.index_put((masks,), rows[:, 0]), word_logits.float().mT.index_put((masks,), fits[..., 0]).mT
-        )
+        # A mask is as present as its likeliest word.
+        rows = self.word_list.column_rows[log_probs.argmax(dim=1)].long() * self.config.vision_words
+        fits = self._match(states, rows[:, None])[..., 0].float()
+        said = Matches(word_rows.index_put((masks,), rows), word_logits.float().mT.index_put((masks,), fits).mT)
 
         short, long = log_probs.tensor_split([tokens], dim=1)
         unknown = torch.tensor([self.config.unk_token_id], device=short.device)

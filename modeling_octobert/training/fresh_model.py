@@ -29,7 +29,7 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
     own = {f.name for f in fields(OctoBertConfig)} - {f.name for f in fields(PreTrainedConfig)}
     own -= {"recipe", "format_version", "vision_config"}
     own -= {"background_size", "learned_words", "learned_spellings", "mask_token_id", "unk_token_id"}
-    own -= {"word_list_size", "num_long_words", "num_spellings"}
+    own -= {"word_list_size", "num_long_words", "num_spellings", "learned_details"}
     if unknown := sorted(set(values) - own):
         raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
     if settings.random_text_encoder and recipe.frozen_text:

@@ -32,7 +32,6 @@ from .trainer import without_mixed_precision
 _CHANGEABLE = {
     "grounding",
     "vision_words",
-    "naming_pull",
     "box_threshold",
     "box_relative_threshold",
 }  # in a model that is already trained
