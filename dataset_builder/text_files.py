@@ -49,15 +49,6 @@ def read_lines(file: Path) -> Iterator[Line]:
             yield number, line
 
 
-def numbered_lines(file: Path) -> Iterator[Line]:
-    """As `read_lines`, but stops at a line that is too long."""
-    for number, line in read_lines(file):
-        if len(line) > MAX_TEXT_BYTES:
-            raise ValueError(f"{file}: line {number} is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
-        if line.strip():
-            yield number, line
-
-
 def checked_line(line: str) -> str:
     if len(line) > MAX_TEXT_BYTES:
         raise ValueError(f"is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")

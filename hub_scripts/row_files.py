@@ -5,9 +5,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dataset_builder.sheets import JSON_SUFFIXES, Row, cell_list, read_rows
-from dataset_builder.text_files import json_row, numbered_lines
-
-__all__ = ["in_batches", "numbered_lines", "read_row", "user_rows"]
 
 # All else in a folder is taken for a photo, so that one that cannot be read is reported.
 _NOT_PHOTOS = {
@@ -49,15 +46,6 @@ def _with_lists(known: dict[str, Any]) -> dict[str, Any]:
     if isinstance(cell := known.get("candidates"), str) and not cell.startswith("["):
         known["candidates"] = cell.replace(",", ";")  # a phrase may hold a comma, but a word does not
     return known | {key: cell_list(known[key]) for key in ("phrases", "targets", "candidates") if key in known}
-
-
-def read_row(line: str, folder: Path) -> dict[str, Any]:
-    from dataset_builder.photo_files import as_typed
-
-    row = json_row(line)
-    if isinstance(row.get("image"), str):
-        row["image"] = as_typed(row["image"], folder, Path()) or row["image"]
-    return row
 
 
 def in_batches(rows: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -11,7 +11,7 @@ from .backend import Reading
 from .box_rules import BoxRule, box_pixels
 from .captions import Mask, Span, word_ids
 from .noun_phrases import first_noun_phrase, phrase_end
-from .positions import Measure, pick_instance, position_in
+from .positions import Measure, belonging_in, pick_instance, position_in
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
 
@@ -19,6 +19,8 @@ Tokens = tuple[int, ...]
 Readings = Mapping[Tokens, Reading]
 
 ABSENT_BELOW = 0.5
+
+_ARTICLES = ("a", "an", "the")
 
 
 class AnswerOptions(NamedTuple):
@@ -74,8 +76,18 @@ class Answer:
         reading, tokens = readings[tuple(caption.input_ids)], caption.positions(*(0, end - start) if item else span)
         text, position = self.question.caption.text[start:end], None
         if reading.in_phrase is not None:
-            tokens, position = first_noun_phrase(reading.in_phrase, tokens), position_in(text)
-            tokens += tokens[-1:] * len(tokens)  # the noun counts for as much as all its words
+            head = first_noun_phrase(reading.in_phrase, tokens)
+            rest, position = tokens[len(head) :], position_in(text)
+            if rest and not position and reading.matches is not None:
+                second = (
+                    token for token in first_noun_phrase(reading.in_phrase, rest) if reading.in_phrase[token] > 0.5
+                )
+                words = [
+                    token for token in second if caption.text[slice(*caption.spans[token])].lower() not in _ARTICLES
+                ]
+                if words and reading.matches[:, words].any(axis=0).all():  # it must be black, and be a coat
+                    position = belonging_in(text, reading.boxes, reading.matches[:, words].min(axis=1))
+            tokens = head + head[-1:] * len(head)  # the noun counts for as much as all the words
         entry = {"text": text, "start": start, "end": end}
         return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size, position)
 
@@ -125,8 +137,10 @@ class Answer:
     ) -> dict[str, Any]:
         if self.rule is None or (self.options.drop_absent and present is not None and present < ABSENT_BELOW):
             return {"present": present, "boxes": []}
-        if position:
-            kept, scores = pick_instance(reading.boxes, reading.alignment[:, tokens[-1]], position)
+        if position and reading.matches is not None:
+            kept, scores = pick_instance(
+                reading.boxes, reading.alignment[:, tokens[-1]], reading.matches[:, tokens[-1]], position
+            )
             kept, scores = (kept, scores) if self.options.ranked else (kept[:1], scores[:1])
         else:
             choose = self.rule.rank if self.options.ranked else self.rule.select

@@ -19,6 +19,7 @@ class Reading(NamedTuple):
     long_log_probs: np.ndarray | None = None  # (masks, long words), which divide the unknown token's probability
     in_phrase: np.ndarray | None = None  # (token positions,): the probability of lying in a noun phrase
     present: np.ndarray | None = None  # (token positions,): and that the photo shows the word; NaN if it cannot tell
+    matches: np.ndarray | None = None  # like `alignment`: the vision tower's own logits
     evidence: Any = None  # if asked for: what word learning reads
 
 

@@ -52,7 +52,7 @@ class OctoBertConfig(PreTrainedConfig):
 
     model_type = "octobert"
     # The Trainer joins batches along the tokens, which these have in another place.
-    keys_to_ignore_at_inference = ["loss_dict", "alignment_logits", "layer_outputs", "long_word_log_probs"]  # noqa: RUF012
+    keys_to_ignore_at_inference = "loss_dict alignment_logits match_logits layer_outputs long_word_log_probs".split()
     sub_configs_defaults = {  # noqa: RUF012
         "text_config": SubConfigSpec(config_class=AutoConfig, model_type="roberta", init_kwargs=_ROBERTA_BASE),
         "vision_config": SubConfigSpec(config_class=AutoConfig, model_type="owlvit"),

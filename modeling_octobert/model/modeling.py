@@ -150,6 +150,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             hidden_states=(embedded.states[:, visual.shape[1] :], fused, text) if hidden else None,
             object_states=objects[-1] if hidden else None,
             long_word_log_probs=named and named.long_log_probs,
+            match_logits=features.matches and features.matches.logits,
             presence_logits=presence,
         )
         return output.to_tuple() if options.return_dict is False else output

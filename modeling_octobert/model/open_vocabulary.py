@@ -85,7 +85,8 @@ class OpenVocabulary(nn.Module):
         pull = _NOUN_PULL * word_logits.float() * self.word_list.things[word_rows][:, None]
         alignment = alignment + pull - (alignment.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
         # A mask is as present as its likeliest word.
-        rows = self.word_list.column_rows[log_probs.argmax(dim=1)].long() * self.config.vision_words
+        listed = log_probs.masked_fill(self.word_list.column_rows == 0, -torch.inf)
+        rows = self.word_list.column_rows[listed.argmax(dim=1)].long() * self.config.vision_words
         fits = self._match(states, rows[:, None])[..., 0].float()
         said = Matches(word_rows.index_put((masks,), rows), word_logits.float().mT.index_put((masks,), fits).mT)
 

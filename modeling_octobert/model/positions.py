@@ -1,4 +1,4 @@
-"""Picks one of several instances by a word of position or size in the phrase, however the rest is worded."""
+"""Picks one of several instances by what the phrase says of it: its position or size, or what it has or lacks."""
 
 import re
 from collections.abc import Callable
@@ -34,6 +34,10 @@ _MEASURES: dict[str, Measure] = {
 
 _OF_ANOTHER_THING = re.compile(r"\b(with|holding|wearing|carrying)\b.*?(?=\b(on|at|to|in) the\b|$)")
 
+_HAVING = re.compile(r"\w\s+(in|with|without|wearing|wears|holding|holds|carrying|carries|has)\s+(?!front\b)\w", re.I)
+_DENIAL = re.compile(r"\b(without|not|no)\b|n['\u2019]t\b", re.IGNORECASE)
+
+_WITHIN = 0.5  # of a belonging's box lies in its owner's
 _SAME_THING = 0.6  # of the smaller box lies in the other
 _SECOND_WITHIN, _OTHERS_WITHIN = 4.0, 0.4  # in logits: of the best instance, and of the second
 
@@ -50,15 +54,29 @@ def position_in(phrase: str) -> Measure | None:
     return next((measure for words, measure in _MEASURES.items() if re.search(rf"\b(?:{words})\b", text)), None)
 
 
-def pick_instance(boxes: np.ndarray, logits: np.ndarray, measure: Measure) -> Choice:
+def belonging_in(phrase: str, regions: np.ndarray, logits: np.ndarray) -> Measure | None:
+    """`logits` are those of the phrase's second noun phrase. Its owner's box holds its best region."""
+    if not _HAVING.search(phrase):
+        return None
+    sign, areas = -1 if _DENIAL.search(phrase) else 1, regions[:, 2:].prod(axis=1)
+
+    def best_within(box: np.ndarray) -> float:
+        inside = np.array([_shared(region, box) for region in regions]) >= _WITHIN
+        return logits[inside & (areas <= 1.2 * box[2:].prod())].max(initial=logits.min())
+
+    return lambda boxes: sign * np.array([best_within(box) for box in boxes])
+
+
+def pick_instance(boxes: np.ndarray, alignment: np.ndarray, matches: np.ndarray, measure: Measure) -> Choice:
     """The noun's likely instances, with the one that is meant first. To speak of a position implies a second."""
+    logits = 0.4 * alignment + 0.65 * matches  # the network may misread a wording, and the tower does not see it
     kept: list[int] = []
     for box in distinct(boxes, logits, floor=logits.max() - _SECOND_WITHIN)[0]:
         if not any(_shared(boxes[box], boxes[other]) >= _SAME_THING for other in kept):
             kept.append(box)
     instances = np.array([box for box in kept if logits[box] >= logits[kept[:2][-1]] - _OTHERS_WITHIN])
     instances = instances[np.argsort(-measure(boxes[instances]), kind="stable")]
-    return instances, sigmoid(logits[instances])
+    return instances, sigmoid(alignment[instances])
 
 
 def _shared(a: np.ndarray, b: np.ndarray) -> float:

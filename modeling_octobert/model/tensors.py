@@ -135,6 +135,7 @@ class OctoBertOutput(ModelOutput):
             stands for all listed words of several tokens, and this divides it among them.
         presence_logits: (batch, tokens) of such a model, or of a taught one: whether the photo shows what the token's
             word names. NaN where it cannot tell.
+        match_logits: (batch, objects, tokens) of such a model: OWL-ViT's own logit of each listed word, or else 0.
         layer_outputs: boxes and alignment after each layer of the object decoder.
         evidence: with `output_evidence`, what word learning reads.
         hidden_states: with `output_hidden_states`, the tokens' (batch, tokens, hidden) states before the encoder,
@@ -153,6 +154,7 @@ class OctoBertOutput(ModelOutput):
     object_states: Tensor | None = None
     long_word_log_probs: Tensor | None = None
     presence_logits: Tensor | None = None
+    match_logits: Tensor | None = None
 
 
 def mask_evidence(output: OctoBertOutput, num_tokens: int) -> list[MaskEvidence]:

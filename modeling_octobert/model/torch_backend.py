@@ -183,6 +183,7 @@ def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
         fields["present"] = output["presence_logits"].sigmoid()
     if "long_word_log_probs" in output:
         fields["long_log_probs"] = output["long_word_log_probs"].split(counts)
+        fields["matches"] = output["match_logits"]
         fields["in_phrase"] = output["layer_outputs"]["phrase_logits"].sigmoid()
     return [
         Reading(**{name: rows[i].float().cpu().numpy() for name, rows in fields.items()}) for i in range(len(counts))

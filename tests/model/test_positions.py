@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modeling_octobert.model.positions import pick_instance, position_in
+from modeling_octobert.model.positions import belonging_in, pick_instance, position_in
 
 # Three dogs from left to right, a part of the first, and something else at the far left.
 BOXES = np.array(
@@ -26,7 +26,7 @@ LOGITS = np.array([0.0, 1.0, -0.2, -0.1, -2.0])
     ],
 )
 def test_a_word_of_position_picks_its_instance(phrase, meant):
-    assert pick_instance(BOXES, LOGITS, position_in(phrase))[0][0] == meant
+    assert pick_instance(BOXES, LOGITS, LOGITS, position_in(phrase))[0][0] == meant
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,14 @@ def test_other_uses_of_those_words_pick_nothing(phrase):
 
 def test_a_lone_instance_is_the_one_on_either_side():
     alone = np.array([-9.0, 1, -9, -9, -9])
-    assert [pick_instance(BOXES, alone, position_in(side))[0].tolist() for side in ("left", "right")] == [[1], [1]]
+    assert [pick_instance(BOXES, alone, alone, position_in(side))[0].tolist() for side in ("left", "right")] == [
+        [1],
+        [1],
+    ]
+
+
+@pytest.mark.parametrize(("phrase", "meant"), [("the dog in a hat", 0), ("the dog that isn't wearing a hat", 1)])
+def test_a_belonging_picks_its_owner_or_the_other(phrase, meant):
+    logits, hat = np.array([0.0, 1, -9, -9, -9]), np.array([-2.0, -2, -2, 3, -5])
+    assert pick_instance(BOXES, logits, logits, belonging_in(phrase, BOXES, hat))[0][0] == meant
+    assert belonging_in("the dog next to a hat", BOXES, hat) is None

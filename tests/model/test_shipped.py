@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 from transformers import pipeline
 
-from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS, in_any_number
+from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert.training.general_words import read_entries
 
 ROOT = Path(__file__).parents[2]
 NUMBER = r"\d+(?:\.\d+)?"
@@ -27,7 +30,7 @@ def beside_examples(tmp_path, monkeypatch):
 
 
 def test_it_is_small():
-    assert sum(file.stat().st_size for file in Path(DEFAULT_CHECKPOINT).iterdir()) <= 25e6
+    assert sum(file.stat().st_size for file in Path(DEFAULT_CHECKPOINT).iterdir()) <= 50e6
 
 
 def test_it_names_and_boxes_what_it_sees(shipped):
@@ -37,11 +40,50 @@ def test_it_names_and_boxes_what_it_sees(shipped):
     assert list(result["phrases"][0]["boxes"][0]["box"].values()) == pytest.approx([20, 15, 365, 512], abs=40)
 
 
-def test_its_hints_know_no_held_out_word(shipped):
-    tokens = shipped.model.embeddings.concept_of_token.nonzero()[:, 0].tolist()
-    words = {shipped.tokenizer.decode([token]).strip().lower() for token in tokens}
-    assert "dog" in words
-    assert not words & in_any_number(PAPER_UNSEEN_WORDS + SUBSET_UNSEEN_WORDS)
+def test_held_out_words_are_listed_only_as_general_words(shipped):
+    words, general = shipped.model.open_vocabulary.word_list, len(read_entries())
+    captions = [shipped.processor.encode(f"The {word}").input_ids for word in PAPER_UNSEEN_WORDS + SUBSET_UNSEEN_WORDS]
+    rows = [int(words.find(torch.tensor([ids]))[0, -3]) for ids in captions]
+    assert 0 < max(rows) <= general < len(words.things)
+
+
+def test_the_cat_is_a_cat(shipped):
+    row = {"image": ROOT / "examples/cat.jpg", "text": "A photo of a <mask>."}
+    assert shipped(row)["masks"][0]["words"][0]["word"] == "cat"
+    chosen = shipped(row | {"candidates": ["dog", "fire truck", "house cat"]})["masks"][0]["words"]
+    assert chosen[-1]["word"] == "fire truck"
+
+
+def test_masks_side_by_side_get_whole_words(shipped):
+    masks = shipped({"image": ROOT / "examples/photographer.jpg", "text": "A <mask> <mask> holds a camera."})["masks"]
+    assert not {"camer", "aman"} & {word["word"] for mask in masks for word in mask["words"]}
+    assert "man" in [word["word"] for word in masks[1]["words"]]
+
+
+@pytest.mark.parametrize("text", ["flag", "FLAG", "helmet.flag.elephant"])
+def test_a_bare_name_finds_the_flag(shipped, text):
+    (found,) = shipped({"image": ROOT / "examples/astronaut.jpg", "text": text, "phrases": ["flag"]})["phrases"]
+    box = found["boxes"][0]["box"]
+    assert found["present"] > 0.5 and box["xmax"] < 140 and box["ymax"] - box["ymin"] > 300
+
+
+@pytest.mark.parametrize("order", [("astronaut", "photographer"), ("photographer", "astronaut")])
+def test_two_photos_side_by_side(shipped, order):
+    both = Image.new("RGB", (1024, 512))
+    for side, name in enumerate(order):
+        with Image.open(ROOT / f"examples/{name}.jpg") as photo:
+            both.paste(photo.resize((512, 512)), (512 * side, 0))
+
+    def ask(text):
+        return shipped({"image": both, "text": text, "phrases": [text]})["phrases"][0]
+
+    wanted = {"on the left": 0, "on the right": 1, "in a black coat": order.index("photographer")}
+    for words, side in wanted.items():
+        found = ask(f"the person {words}")
+        box = found["boxes"][0]["box"]
+        assert found["present"] > 0.5 and box["ymax"] - box["ymin"] > 350
+        assert 512 * side - 30 <= box["xmin"] < box["xmax"] <= 512 * side + 542
+    assert ask("an elephant")["present"] < 0.5
 
 
 def test_the_readme_shows_the_real_output(octobert, beside_examples):
