@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedConfig
 
+from .boxes import iou
 from .naming import Naming, Opinions
-from .owl_tower import region_sizes
+from .owl_tower import REGION_MAX_IOU, region_sizes
 from .tensors import Features, Matches, PhotoFeatures
 from .word_list import MAX_WORD_TOKENS, WordList
 
@@ -65,7 +66,10 @@ class OpenVocabulary(nn.Module):
         picks = priority.topk(1 + self.config.num_queries, dim=1).indices.sort(dim=1).values
         batch = torch.arange(len(picks), device=picks.device)[:, None]
         photo = PhotoFeatures(*(part[batch, picks] for part in features.photo))
-        return features._replace(photo=photo, matches=Matches(rows, logits[batch, picks]))
+        states, boxes, _ = features.photo
+        alike = iou(photo.geometry[:, :, None], boxes[:, None]) > REGION_MAX_IOU
+        surest = states[:, None, :, -1].masked_fill(~alike, -torch.inf).argmax(dim=2).where(alike.any(dim=2), picks)
+        return features._replace(photo=photo, matches=Matches(rows, logits[batch, picks]), surest=states[batch, surest])
 
     def token_bias(self) -> Tensor:
         """How much likelier training made each token than RoBERTa finds it. The head need not learn that."""
@@ -73,10 +77,10 @@ class OpenVocabulary(nn.Module):
 
     def forward(self, features: Features, positions: Tensor, head: Tensor, roberta: Tensor, alignment: Tensor) -> Named:
         """`head` and `roberta` are the tokens' logits at `positions`."""
-        assert features.matches is not None
+        assert features.matches is not None and features.surest is not None
         masks = positions & (features.input_ids == self.config.mask_token_id)
         named, tokens, alignment = masks[positions], head.shape[1], alignment.float()
-        states, at_masks = features.photo.states[masks.nonzero()[:, 0]], alignment.mT[masks]
+        states, at_masks = features.surest[masks.nonzero()[:, 0]], alignment.mT[masks]
         logits = head.float() + self.token_bias()
         opinions = self._opinions(logits[named], roberta[named].float(), states, at_masks.log_softmax(dim=1))
         log_probs = self.naming(opinions, self.config.vision_words).log_softmax(dim=1)

@@ -38,6 +38,7 @@ class Features(NamedTuple):
     text_states: Tensor  # (B, T, width)
     text_mask: Tensor  # (B, T), true where real
     matches: Matches | None = None
+    surest: Tensor | None = None  # like `photo.states`: of the proposal with each region's box that best knows its name
 
 
 class Embedded(NamedTuple):
