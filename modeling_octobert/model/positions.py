@@ -9,7 +9,7 @@ from .box_rules import Choice, distinct, sigmoid
 
 Measure = Callable[[np.ndarray], np.ndarray]  # of boxes as cx, cy, w, h; the greatest is meant
 
-_NOT_A_SIDE = r"(?<!his )(?<!her )(?<!its )(?<!their )(?<!'s )(?<!who )(?<!was )"
+_NOT_A_SIDE = r"(?<!\bhis )(?<!\bher )(?<!\bits )(?<!\btheir )(?<!'s )(?<!\bwho )(?<!\bwas )"
 _AS_ADVERB = r"(?! (next|beside|behind|by|in front|above|below|under|there|here|now|hand\b(?! side)|handed))"
 _AT_THE = r"(on|at|in|to|towards?|near) the (very |far )?"
 _MEASURES: dict[str, Measure] = {

@@ -16,6 +16,7 @@ LOGITS = np.array([0.0, 1.0, -0.2, -0.1, -2.0])
         ("the dog on the LEFT", 0),
         ("the dog nearest the right edge", 2),
         ("the right-hand dog", 2),
+        ("the dog that is further left", 0),
         ("the dog with a bigger ball on the left", 0),
         ("the middle dog", 1),
         ("the largest dog", 1),
