@@ -25,6 +25,7 @@ from ..model.photos import photo_key
 from ..model.processing import OctoBertProcessor
 from ..model.tensors import PhotoFeatures
 from ..model.torch_backend import TorchBackend
+from ..utils.environment import environment
 from .tensor_store import TensorStore
 
 DEFAULT_CACHE = Path(HF_HOME, "octobert")
@@ -68,8 +69,9 @@ class CachedBackend(TorchBackend):
         # What the processor makes of a test card stands for all its settings.
         card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
         vision["card"] = processor.normalize(processor.resize(card))
-        patches = _digest(vision, _settings(config.vision_config.vision_config), self.precision)
-        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), self.precision)
+        arithmetic = self.precision, environment(model.device)
+        patches = _digest(vision, _settings(config.vision_config.vision_config), *arithmetic)
+        text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), *arithmetic)
         self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
         self.captions = TensorStore(folder / f"text-{text}.sqlite")
 
