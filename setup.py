@@ -7,7 +7,8 @@ from setuptools.command.build_py import build_py
 ANALYSIS = ["jinja2>=3.1.6", "matplotlib>=3.11.2", "pandas>=3.1.2", "statsmodels>=0.15"]
 HEIC = ["pillow-heif>=1.9"]
 DEMO = ["gradio>=6.34,<7", *HEIC]
-TEST = [*ANALYSIS, *DEMO, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
+EXPORT = ["onnxscript>=0.7.2"]
+TEST = [*ANALYSIS, *DEMO, *EXPORT, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
 DEV = [*TEST, "build>=1.6", "import-linter>=2.18", "mypy>=2.5", "ruff>=0.17"]
 
 
@@ -28,7 +29,9 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11",
-    packages=find_packages(include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts"]),
+    packages=find_packages(
+        include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts", "octobert_onnx"]
+    ),
     package_data={
         "modeling_octobert": ["pretrained/*", "demo/photos/*", "training/words.*"],
         "grounded_perplexity": ["README.md"],
@@ -43,6 +46,8 @@ setup(
         "inflect>=7.6",
         "noto-cjk-sans-jp-regular==0.0.1",  # one font file, for labels
         "numpy>=2.4.6",
+        "onnx-ir>=1.2,<2",
+        "onnxruntime>=1.32,<2",
         "pillow>=13.0",
         "psutil>=7.2.2",
         "pyarrow>=27.0",
@@ -53,6 +58,6 @@ setup(
         "tqdm>=4.70.2",
         "transformers>=5.27.1,<6",
     ],
-    extras_require={"analysis": ANALYSIS, "demo": DEMO, "heic": HEIC, "test": TEST, "dev": DEV},
+    extras_require={"analysis": ANALYSIS, "demo": DEMO, "export": EXPORT, "heic": HEIC, "test": TEST, "dev": DEV},
     entry_points={"console_scripts": ["octobert = hub_scripts.cli:main"]},
 )

@@ -23,6 +23,7 @@ COMMANDS = {
     "wordtests": "wordtests",
     "analyze": "analyze",
     "curves": "curves",
+    "export": "export",
     "convert": "convert",
     "publish": "publish",
 }
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _quieten_libraries()
     try:
-        if not getattr(args, "device", None):
+        if not getattr(args, "device", None) or runs_export(args):
             return args.run(args)
         with import_module("modeling_octobert.checkpoints.loading").using_device(args.device):
             return args.run(args)
@@ -64,8 +65,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, FloatingPointError) as error:
         print(f"octobert {args.command}: error: {one_line(error)}", file=sys.stderr)
         return 1
+    except ModuleNotFoundError as error:  # installed for exports alone, say
+        advice = "only `predict --model` with an export runs without all that `pip install .` brings"
+        print(f"octobert {args.command}: error: {error.name} is not installed; {advice}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
+
+
+def runs_export(args: argparse.Namespace) -> bool:
+    from octobert_onnx.exported.folder import is_export
+
+    return args.command == "predict" and bool(args.model) and is_export(args.model)
 
 
 def _quieten_libraries() -> None:

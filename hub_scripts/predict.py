@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw(photo: Any, result: Result) -> Any:
-    from modeling_octobert.utils.drawing import draw
+    from octobert_onnx.utils.drawing import draw
 
     return draw(photo, result)
 
@@ -62,7 +62,7 @@ def _percent(score: float) -> str:
 
 
 def _referent_lines(referent: dict[str, Any]) -> list[str]:
-    from modeling_octobert.utils.drawing import ABSENT, is_absent
+    from octobert_onnx.utils.drawing import ABSENT, is_absent
 
     line = "  box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
     boxes = [line.format(score=found["score"], **found["box"]) for found in referent["boxes"]]

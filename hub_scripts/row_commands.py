@@ -1,4 +1,7 @@
-"""What `predict` and `surprisal` share: a photo or many rows in, and lines, JSON, a picture or a CSV file out."""
+"""What `predict` and `surprisal` share: a photo or many rows in, and lines, JSON, a picture or a CSV file out.
+
+What an export needs too is imported through `octobert_onnx`, which brings no torch.
+"""
 
 import argparse
 import json
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple
 
 from dataset_builder.folders import new_file
 from dataset_builder.sheets import Row
-from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
+from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line, runs_export
 from hub_scripts.result_sheets import Record, write_results
 from hub_scripts.row_files import in_batches, user_rows
 
@@ -82,8 +85,8 @@ def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
 
 
 def _one(args: argparse.Namespace, command: RowCommand, file: Path) -> Iterator[tuple[Row, Result]]:
-    from modeling_octobert.model.photos import load_photo
-    from modeling_octobert.utils.drawing import check_picture_name, save_picture
+    from octobert_onnx.model.photos import load_photo
+    from octobert_onnx.utils.drawing import check_picture_name, save_picture
 
     if args.draw:
         check_picture_name(args.draw)
@@ -107,7 +110,7 @@ def _many(args: argparse.Namespace, command: RowCommand, source: Path) -> Iterat
     if not (first := next(rows, None)):
         raise ValueError(f"{source}: has no {'photos' if folder else 'rows'}")
 
-    from modeling_octobert.model.predictor import BATCH_ROWS
+    from octobert_onnx.model.predictor import BATCH_ROWS
 
     predictor, text = _predictor(args), {"text": args.text} if folder else {}
     asked = text | command.asked if folder else {}
@@ -127,6 +130,21 @@ def _many(args: argparse.Namespace, command: RowCommand, source: Path) -> Iterat
 
 
 def _predictor(args: argparse.Namespace) -> Any:
+    return _exported_predictor(args) if runs_export(args) else _torch_predictor(args)
+
+
+def _exported_predictor(args: argparse.Namespace) -> Any:
+    from octobert_onnx import ExportedModel
+
+    if args.device not in (None, "cpu"):
+        raise ValueError(f"{args.model}: an export runs on the CPU, not on --device {args.device}")
+    predictor = ExportedModel(args.model, args.precision).predictor
+    if args.image_size not in (None, size := predictor.processor.image_size):
+        raise ValueError(f"{args.model}: was exported for --image-size {size}; export it again for another")
+    return predictor
+
+
+def _torch_predictor(args: argparse.Namespace) -> Any:
     from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
     from modeling_octobert.model.predictor import Predictor
     from modeling_octobert.model.torch_backend import TorchBackend

@@ -13,9 +13,11 @@ os.environ["HF_EVALUATE_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest  # noqa: E402
+import torch  # noqa: E402
 import toys  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from PIL import Image  # noqa: E402
+from transformers import Dinov2Config, Dinov2Model  # noqa: E402
 
 from dataset_builder import prepare  # noqa: E402
 from hub_scripts.cli import main  # noqa: E402
@@ -55,6 +57,17 @@ def towers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("towers")
     toys.write_towers(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_look_tower(tmp_path_factory):
+    """Random, and as wide as the real one. Its states are large, so that they outweigh the real one's mean."""
+    folder = tmp_path_factory.mktemp("dinov2")
+    torch.manual_seed(0)
+    tower = Dinov2Model(Dinov2Config(hidden_size=384, num_hidden_layers=1, num_attention_heads=2, mlp_ratio=1))
+    tower.layernorm.weight.data *= 100
+    tower.save_pretrained(folder)
+    return str(folder)
 
 
 @pytest.fixture(scope="session")

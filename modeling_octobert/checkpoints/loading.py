@@ -12,6 +12,7 @@ import torch
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_NAME, cached_file
 
+from ..exported.folder import is_export
 from ..model.configuration import OctoBertConfig
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
@@ -50,6 +51,8 @@ def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
         raise ValueError(f"{source}: a model is a folder, not a file; give {Path(source).parent}")
     if Path(source).is_file():
         raise ValueError(f"{source}: a model is a folder, not a file; the authors' .pth files need `octobert convert`")
+    if is_export(source):
+        raise ValueError(f"{source}: is an export, which only `octobert predict` runs; give the model it was made from")
     if Path(source).is_dir() and not Path(source, "config.json").exists():
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
     if Path(source).is_dir():

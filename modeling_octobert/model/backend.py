@@ -23,6 +23,15 @@ class Reading(NamedTuple):
     evidence: Any = None  # if asked for: what word learning reads
 
 
+MASK_FIELDS = ("log_probs", "long_log_probs")  # with a row for each mask
+
+
+def checked(reading: Reading, precision: object) -> Reading:
+    if not all(np.isfinite(part).all() for part in (reading.log_probs, reading.boxes, reading.alignment)):
+        raise ValueError(f"the model gave values that are not finite, in {precision}")
+    return reading
+
+
 class Backend(Protocol):
     """One that needs a photo again after encoding it also has `keep_photo(features, photo)`, which gives features."""
 

@@ -52,15 +52,16 @@ def suppression_order(boxes_cxcywh: Tensor, scores: Tensor, max_iou: float, coun
 
     Returns their indices and whether each survived. Survivors come first, best first; suppressed boxes fill up.
     """
-    rows = torch.arange(len(scores), device=scores.device)
+    rows, last = torch.arange(len(scores), device=scores.device), scores.shape[1]
     rank = scores.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-    last = scores.shape[1]
-    picks, survived = [], []
+    # What a pick does to each box's rank: those that overlap it go behind all survivors, and itself behind those.
+    itself = torch.eye(last, dtype=torch.bool, device=scores.device)
+    overlapping = iou(boxes_cxcywh[:, None], boxes_cxcywh[:, :, None]) > max_iou
+    demoted = ((rank + last)[:, None] * overlapping).masked_fill(itself, 2 * last)
+    picks, places = [], []
     for _ in range(count):
         place, pick = rank.min(dim=1)
         picks.append(pick)
-        survived.append(place < last)
-        overlapping = iou(boxes_cxcywh, boxes_cxcywh[rows, pick][:, None]) > max_iou
-        rank = torch.where(overlapping & (rank < last), rank + last, rank)
-        rank[rows, pick] = 2 * last
-    return torch.stack(picks, dim=1), torch.stack(survived, dim=1)
+        places.append(place)
+        rank = rank.maximum(demoted[rows, pick])
+    return torch.stack(picks, dim=1), torch.stack(places, dim=1) < last

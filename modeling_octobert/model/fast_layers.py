@@ -74,23 +74,15 @@ class Int8Linear(_OneDnnLinear):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.rotation = _hadamard(math.gcd(layer.in_features, _MIXED_CHANNELS))
-        weight = self._rotated(layer.weight.detach())
-        largest = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1))
-        if not beyond_avx2("avx512_vnni", "avx_vnni"):  # older kernels add each two neighbours' products in 16 bits
-            largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(dim=1))
-        self.scales = largest.clamp(min=1e-12) / 127
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        whole = weight.div_(self.scales[:, None]).round_()
+        self.rotation, paired = rotation_for(layer.in_features), not beyond_avx2("avx512_vnni", "avx_vnni")
+        whole, self.scales = eight_bit_weight(layer.weight, self.rotation, paired)
+        self.zeros = torch.zeros(len(whole), dtype=torch.long)
         self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [_USUAL_ROWS, layer.in_features])
         self.sums = whole.sum(dim=1) * self.scales
-        self.bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().clone()
-
-    def _rotated(self, values: Tensor) -> Tensor:
-        return (values.reshape(-1, len(self.rotation)) @ self.rotation).view(-1, values.shape[-1])
+        self.bias = torch.zeros(len(whole)) if layer.bias is None else layer.bias.detach().clone()
 
     def forward(self, states: Tensor) -> Tensor:
-        rows = self._rotated(states)
+        rows = _rotated(states, self.rotation)
         low = rows.amin(dim=1, keepdim=True)
         step = ((rows.amax(dim=1, keepdim=True) - low) / 255).clamp_(min=1e-12)
         whole = rows.sub_(low - step / 2).div_(step).to(torch.uint8)
@@ -98,6 +90,27 @@ class Int8Linear(_OneDnnLinear):
             whole, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, *_NOTHING_FUSED
         )
         return products.mul_(step).addcmul_(low, self.sums).add_(self.bias).view(*states.shape[:-1], len(self.bias))
+
+
+def rotation_for(width: int) -> Tensor:
+    return _hadamard(math.gcd(width, _MIXED_CHANNELS))
+
+
+def _rotated(values: Tensor, rotation: Tensor) -> Tensor:
+    return (values.reshape(-1, len(rotation)) @ rotation).view(-1, values.shape[-1])
+
+
+def eight_bit_weight(weight: Tensor, rotation: Tensor, paired: bool) -> tuple[Tensor, Tensor]:
+    """Rotated and in whole numbers, and each row's scale.
+
+    `paired` suits kernels without VNNI, which add each two neighbours' products in 16 bits.
+    """
+    weight = _rotated(weight.detach(), rotation)
+    largest = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1))
+    if paired:
+        largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(dim=1))
+    scales = largest.clamp(min=1e-12) / 127
+    return weight.div_(scales[:, None]).round_(), scales
 
 
 def _hadamard(size: int) -> Tensor:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from .configuration import FORMAT_VERSION, OctoBertConfig
 from .looks import Looks
-from .tensors import Evidence
+from .tensors import Evidence, true_places
 from .vocabulary import find_word
+from .word_list import windows
 
 MASK_PULL = 0.5  # how far a word's appearance draws the boxes of a mask that it is sure to fill,
 MENTION_PULL = 1.0  # and those of its own tokens in a caption
@@ -89,11 +90,11 @@ class Lexicon(nn.Module):
         """Adds the words. `looks` are the objects'."""
         assert self.rows is not None
         state, appearance, own, bias = self.rows.float().split(self.sizes, dim=1)
-        logits, selected = logits.float(), evidence.positions
+        logits, selected = logits.float(), true_places(evidence.positions).unbind(dim=1)
         log_norms = logits.logsumexp(dim=1, keepdim=True)
         tokens = [logits[:, own_tokens(spellings)].logsumexp(dim=1) for spellings in self.config.learned_spellings]
         context = evidence.states.float() @ state.T + own.T * (torch.stack(tokens, dim=1) - log_norms) + bias.T
-        fits, photos = evidence.appearances.float() @ appearance.T, selected.nonzero()[:, 0]  # (B, Q, W), (N,)
+        fits, photos = evidence.appearances.float() @ appearance.T, selected[0]  # (B, Q, W), (N,)
         odds = evidence.attention[selected][..., None] + fits[photos] + context[:, None]  # (N, Q, W)
         if looks is not None:
             seen = self.looks(looks)
@@ -127,7 +128,8 @@ class Lexicon(nn.Module):
     @property
     def looks(self) -> Looks:
         assert self.records is not None
-        if self._looks is None or self._looks[0] is not self.records:
+        # An export puts stand-ins in the buffers' places.
+        if self._looks is None or (self._looks[0] is not self.records and not torch.compiler.is_exporting()):
             with torch.inference_mode(False):
                 entries = [self.entry(word) for word in self.config.learned_words]
                 made = Looks([entry.record for entry in entries], [e.kind for e in entries], self.records.device)
@@ -137,16 +139,19 @@ class Lexicon(nn.Module):
     def _mentions(self, input_ids: Tensor) -> Tensor:
         """(batch, tokens, words): true on the tokens of a word that stands whole."""
         assert self.edges is not None
-        opens, closes = (self.edges[:, input_ids // 8] >> input_ids % 8 & 1).bool()
-        apart = nn.functional.pad(~(closes[:, :-1] & opens[:, 1:]), (1, 1), value=True)  # before each token
-        found = input_ids.new_zeros(*input_ids.shape, len(self.config.learned_words), dtype=torch.bool)
-        for word, spellings in enumerate(self.config.learned_spellings):
-            for ids in (ids for ids in spellings if len(ids) <= input_ids.shape[1]):
-                starts = (input_ids.unfold(1, len(ids), 1) == input_ids.new_tensor(ids)).all(dim=2)
-                starts &= apart[:, : -len(ids)] & apart[:, len(ids) :]
-                for offset in range(len(ids)):
-                    found[:, offset : offset + starts.shape[1], word] |= starts
-        return found
+        owners, spellings = zip(
+            *((word, ids) for word, forms in enumerate(self.config.learned_spellings) for ids in forms), strict=True
+        )
+        width, lengths = max(map(len, spellings)), input_ids.new_tensor(list(map(len, spellings)))
+        wanted = input_ids.new_tensor([[*ids, *[-1] * (width - len(ids))] for ids in spellings])
+        opens, closes = self.edges[:, input_ids // 8].long() // 2 ** (input_ids % 8) % 2 > 0
+        tokens, whole = windows(input_ids, opens, closes, width)
+        starts = ((tokens[:, :, None] == wanted) | (wanted < 0)).all(dim=3) & whole[..., lengths - 1]
+        begun = nn.functional.pad(starts.long().cumsum(dim=1), (0, 0, 1, 0))  # before each token, by spelling
+        earliest = (torch.arange(input_ids.shape[1], device=begun.device)[:, None] + 1 - lengths).clamp(min=0)
+        inside = begun[:, 1:] - begun.gather(1, earliest.expand_as(starts))
+        owned = input_ids.new_tensor(owners)[:, None] == torch.arange(1 + owners[-1], device=begun.device)
+        return inside.float() @ owned.float() > 0
 
     @property
     def details(self) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -26,6 +27,11 @@ from .tower_weights import TOWERS, read_weights, stock_weights
 
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 _HUB_PLACE = ("revision", "subfolder")  # of the checkpoint, never of its towers
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """An export has none to turn off, and would trace the block several times."""
+    return nullcontext() if torch.compiler.is_exporting() else torch.autocast(device.type, enabled=False)
 
 
 class OctoBertForGroundedMaskedLM(PreTrainedModel):
@@ -108,7 +114,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         elif self.open_vocabulary:
             unchanged = self.heads.text_word_states(self.text_tower, features.text_states[positions])
             head, roberta = last(torch.stack([words, unchanged]))
-            with torch.autocast(input_ids.device.type, enabled=False):
+            with _without_autocast(input_ids.device):
                 named = self.open_vocabulary(features, positions, head, roberta, alignment_logits)
             logits, alignment_logits = named.logits, named.alignment_logits
         else:
@@ -118,7 +124,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding))
         presence = named.presence_logits if named else None
         if self.config.learned_words and options.word_sample is None:
-            with torch.autocast(input_ids.device.type, enabled=False):
+            with _without_autocast(input_ids.device):
                 looks = self._looks(options.look_patches, pixel_values, pixel_mask, grounding.boxes[-1])
                 logits, alignment_logits, shown = self.lexicon(logits, alignment_logits, evidence, input_ids, looks)
             if shown is not None:
@@ -188,8 +194,11 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
 
     def look_at(self, pixel_values: Tensor, precision: str = "float32") -> Tensor:
         """DINOv2's states of one photo of (3, height, width), with no padding."""
+        return look_at(self.look_tower(precision), pixel_values, self.recipe.pixels)
+
+    def look_tower(self, precision: str = "float32") -> nn.Module:
         source = self.config.look_tower, self.config.look_tower_revision, self._tower_access.get("cache_dir")
-        return look_at(look_tower(*source, pixel_values.device, precision), pixel_values, self.recipe.pixels)
+        return look_tower(*source, self.device, precision)
 
     def encode_photos(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> PhotoFeatures:
         return self.vision_tower(pixel_values, pixel_mask)

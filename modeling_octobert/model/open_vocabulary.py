@@ -1,6 +1,5 @@
 """Uses OWL-ViT's knowledge of the listed words to choose regions, name masks, and tell absence."""
 
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from transformers import PreTrainedConfig
 from .boxes import iou
 from .naming import Naming, Opinions
 from .owl_tower import REGION_MAX_IOU, region_sizes
-from .tensors import Features, Matches, PhotoFeatures
+from .tensors import Features, Matches, PhotoFeatures, true_places
 from .word_list import MAX_WORD_TOKENS, WordList
 
 _RANK_COST = 0.002  # a proposal replaces a region if a word gives it this much of its softmax for each rank between
@@ -40,7 +39,7 @@ class Presence(nn.Module):
             matches.logits.amax(dim=1),
             (matches.logits + alignment_logits.log_softmax(dim=1)).logsumexp(dim=1),
         )
-        own = [torch.ones_like(best), best, pointed, alignment_logits.amax(dim=1), things[matches.rows]]
+        own = [torch.ones_like(best), best, pointed, alignment_logits.amax(dim=1), things[matches.rows].float()]
         return torch.cat([torch.stack(own, dim=-1), self.usual[matches.rows]], dim=-1).float()
 
     def forward(self, matches: Matches, alignment_logits: Tensor, things: Tensor) -> Tensor:
@@ -79,8 +78,9 @@ class OpenVocabulary(nn.Module):
         """`head` and `roberta` are the tokens' logits at `positions`."""
         assert features.matches is not None and features.surest is not None
         masks = positions & (features.input_ids == self.config.mask_token_id)
-        named, tokens, alignment = masks[positions], head.shape[1], alignment.float()
-        states, at_masks = features.surest[masks.nonzero()[:, 0]], alignment.mT[masks]
+        named, tokens, alignment = true_places(masks[positions])[:, 0], head.shape[1], alignment.float()
+        captions, places = positions.nonzero()[named].unbind(dim=1)
+        states, at_masks = features.surest[captions], alignment.mT[captions, places]
         logits = head.float() + self.token_bias()
         opinions = self._opinions(logits[named], roberta[named].float(), states, at_masks.log_softmax(dim=1))
         log_probs = self.naming(opinions, self.config.vision_words).log_softmax(dim=1)
@@ -92,13 +92,13 @@ class OpenVocabulary(nn.Module):
         listed = log_probs.masked_fill(self.word_list.column_rows == 0, -torch.inf)
         rows = self.word_list.column_rows[listed.argmax(dim=1)].long() * self.config.vision_words
         fits = self._match(states, rows[:, None])[..., 0].float()
-        said = Matches(word_rows.index_put((masks,), rows), word_logits.float().mT.index_put((masks,), fits).mT)
+        where = captions, places
+        said = Matches(word_rows.index_put(where, rows), word_logits.float().mT.index_put(where, fits).mT)
 
         short, long = log_probs.tensor_split([tokens], dim=1)
-        unknown = torch.tensor([self.config.unk_token_id], device=short.device)
-        short = self._spelled(
-            short.index_copy(1, unknown, long.logsumexp(dim=1, keepdim=True).clamp(min=-1e4)), long, masks
-        )
+        unknown, pooled = self.config.unk_token_id, long.logsumexp(dim=1, keepdim=True).clamp(min=-1e4)
+        short = torch.cat([short[:, :unknown], pooled, short[:, unknown + 1 :]], dim=1)
+        short = self._spelled(short, long, captions * (masks.shape[1] + 1) + places)
         # At the head's own level, since the lexicon's rows are fitted against it.
         logits = logits.index_put((named,), short.log_softmax(dim=1) + logits[named].logsumexp(dim=1, keepdim=True))
         return Named(logits, long.log_softmax(dim=1), alignment, self.presence(said, alignment, self.word_list.things))
@@ -117,29 +117,36 @@ class OpenVocabulary(nn.Module):
         words = self.word_list
         head = words.fill_long(familiar.log_softmax(dim=1) - self.token_bias())
         match = share = torch.zeros_like(head)
-        if self.config.vision_words and len(states):
+        if self.config.vision_words:
             weights, places = attention.detach().topk(min(_POINTED_REGIONS, attention.shape[1]), dim=1)
-            _, classes, shift, scale, _ = states.take_along_dim(places[..., None], dim=1).split(
-                region_sizes(self.config), -1
-            )
+            pointed = states.gather(1, places[..., None].expand(-1, -1, states.shape[2]))
+            _, classes, shift, scale, _ = pointed.split(region_sizes(self.config), dim=-1)
             logits = (words.embeddings(classes).float() + shift) * scale  # (masks, regions, rows)
             top, weights = logits.amax(dim=2, keepdim=True), weights.log_softmax(dim=1)[..., None]
             odds, level = (logits - top).exp_(), (weights + top).amax(dim=1, keepdim=True)
             both = torch.cat([(weights + top - level).exp(), weights.exp() / odds.sum(dim=2, keepdim=True)], dim=2)
             both = (both.mT @ odds + 1e-12).log() + functional.pad(level, (0, 0, 0, 1))
-            match, share = (both[..., words.column_rows] * (words.column_rows > 0)).unbind(dim=1)
+            match, share = (one.index_select(1, words.column_rows) * (words.column_rows > 0) for one in both.unbind(1))
         return Opinions(head, words.fill_long(roberta.log_softmax(dim=1)), match, share)
 
-    def _spelled(self, log_probs: Tensor, long: Tensor, masks: Tensor) -> Tensor:
-        """As likely as not, N masks in a row spell one long word of N tokens. So the photo speaks for its pieces."""
-        spellings, first = self.word_list.long_words.long(), 0
-        runs = [len(list(run)) for row in masks.tolist() for masked, run in groupby(row) if masked]
-        for length in runs:
-            run, first = torch.arange(first, first + length, device=long.device), first + length
-            if not 1 < length <= MAX_WORD_TOKENS or not (fitting := (spellings >= 0).sum(dim=1) == length).any():
-                continue
-            pieces = spellings[fitting, :length].T
-            scores = 0.5 * log_probs[run].gather(1, pieces).sum(dim=0) + long[run][:, fitting].mean(dim=0)
-            spelled = torch.zeros_like(log_probs[run]).scatter_add(1, pieces, scores.softmax(dim=0).expand_as(pieces))
-            log_probs = log_probs.index_put((run,), torch.logaddexp(log_probs[run], (spelled + 1e-30).log()))
-        return log_probs
+    def _spelled(self, log_probs: Tensor, long: Tensor, places: Tensor) -> Tensor:
+        """As likely as not, N masks in a row spell one long word of N tokens. So the photo speaks for its pieces.
+
+        `places` are the masks', and follow each other only within a row of masks.
+        """
+        spellings, order = self.word_list.long_words, torch.arange(places.shape[0], device=places.device)
+        if not len(spellings):
+            return log_probs
+        together = ((places - order)[:, None] == places - order).long()
+        lengths, offsets = together.sum(dim=1), (together * (order < order[:, None])).sum(dim=1)
+        runs = true_places((lengths > 1) & (lengths <= MAX_WORD_TOKENS))[:, 0]
+        lengths, own = lengths[runs, None], log_probs[runs]
+        pieces = spellings.T[offsets[runs]].long()
+        fitting = (spellings.T[lengths[:, 0] - 1] >= 0) & (
+            (spellings.T[lengths[:, 0].clamp(max=MAX_WORD_TOKENS - 1)] < 0) | (lengths == MAX_WORD_TOKENS)
+        )
+        pieces = pieces.clamp(min=0)
+        scores = together[runs][:, runs].float() @ (0.5 * own.gather(1, pieces) + long[runs] / lengths)
+        shares = scores.masked_fill(~fitting, -1e30).softmax(dim=1) * fitting
+        spelled = torch.zeros_like(own).scatter_add(1, pieces, shares)
+        return log_probs.index_put((runs,), torch.logaddexp(own, (spelled + 1e-30).log()))

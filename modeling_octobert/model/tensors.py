@@ -12,6 +12,14 @@ from transformers.utils import ModelOutput
 IGNORED = -100  # the label of a token that is not predicted
 
 
+def true_places(chosen: Tensor) -> Tensor:
+    """`nonzero`. An export is traced as for several places, and that graph holds for one or none too."""
+    places = chosen.nonzero()
+    if torch.compiler.is_exporting():
+        torch._check(places.shape[0] > 1)
+    return places
+
+
 class PhotoFeatures(NamedTuple):
     """The vision tower's output. It does not depend on the caption, so it can be kept."""
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from .backend import Reading
+from .backend import MASK_FIELDS, Reading, checked
 from .box_rules import BoxRule
 from .fast_layers import UNPADDED_ATTENTION
 from .photos import load_photo, photo_key
@@ -18,6 +19,12 @@ from .tensors import OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
 from .vocabulary import Listed, Vocabulary
 
 _WORD_EMBEDDINGS = "open_vocabulary.word_list.embeddings.products"
+_OUTPUTS = {
+    "boxes": "pred_boxes",
+    "alignment": "alignment_logits",
+    "long_log_probs": "long_word_log_probs",
+    "matches": "match_logits",
+}
 
 
 class KeptPhoto(PhotoFeatures):
@@ -78,11 +85,11 @@ class TorchBackend:
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
-        last = model.heads.vocabulary_layer
-        layers, precision = {last: model.get_submodule(last)}, "float32"
-        if model.open_vocabulary:  # its two tables of words are read whole for each caption
-            layers[_WORD_EMBEDDINGS] = model.open_vocabulary.word_list.embeddings.as_linear()
-            precision = "int8" if self.precision == "int8" else precision
+        # With a word list, two tables of words are read whole for each caption.
+        layers, precision = (
+            word_layers(model),
+            "int8" if self.precision == "int8" and model.open_vocabulary else "float32",
+        )
         parts = {name: lowered(nn.Sequential(layer), precision, plain=False)[0] for name, layer in layers.items()}
         if model.recipe.reads_grid:
             bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {
@@ -167,24 +174,33 @@ class TorchBackend:
         return readings
 
 
+def word_layers(model: Any) -> dict[str, nn.Module]:
+    """The layers that score every word, by name."""
+    layers = {model.heads.vocabulary_layer: model.get_submodule(model.heads.vocabulary_layer)}
+    if model.open_vocabulary:
+        layers[_WORD_EMBEDDINGS] = model.open_vocabulary.word_list.embeddings.as_linear()
+    return layers
+
+
 def masked_batch(processor: Any, input_ids: Sequence[Sequence[int]], device: torch.device) -> dict[str, Tensor]:
     inputs = {name: value.to(device) for name, value in processor.batch_tokens(input_ids).items()}
     return inputs | {"word_positions": inputs["input_ids"] == processor.tokenizer.mask_token_id}
 
 
-def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
-    """Of a batch whose logits are those of its masks alone."""
-    parts = [output[name] for name in ("logits", "pred_boxes", "alignment_logits") if name in output]
-    if not all(part.isfinite().all() for part in parts):
-        raise ValueError(f"the model gave values that are not finite, in {parts[0].dtype}")
-    counts = masks.sum(dim=1).tolist()
-    fields = dict(zip(Reading._fields, [parts[0].float().log_softmax(dim=-1).split(counts), *parts[1:]], strict=False))
+def reading_fields(output: OctoBertOutput) -> dict[str, Tensor]:
+    """The fields of `Reading` for a whole batch, whose logits are those of its masks alone."""
+    fields = {"log_probs": output["logits"].float().log_softmax(dim=-1)}
+    fields |= {field: output[name] for field, name in _OUTPUTS.items() if name in output}
     if "presence_logits" in output:
         fields["present"] = output["presence_logits"].sigmoid()
-    if "long_word_log_probs" in output:
-        fields["long_log_probs"] = output["long_word_log_probs"].split(counts)
-        fields["matches"] = output["match_logits"]
+    if "phrase_logits" in output.get("layer_outputs", {}):
         fields["in_phrase"] = output["layer_outputs"]["phrase_logits"].sigmoid()
-    return [
-        Reading(**{name: rows[i].float().cpu().numpy() for name, rows in fields.items()}) for i in range(len(counts))
-    ]
+    return fields
+
+
+def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
+    fields: dict[str, Any] = {name: rows.float().cpu().numpy() for name, rows in reading_fields(output).items()}
+    ends = masks.sum(dim=1).cumsum(dim=0).tolist()
+    fields |= {name: np.split(fields[name], ends[:-1]) for name in MASK_FIELDS if name in fields}
+    readings = (Reading(**{name: rows[i] for name, rows in fields.items()}) for i in range(len(ends)))
+    return [checked(reading, output["logits"].dtype) for reading in readings]

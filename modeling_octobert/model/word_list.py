@@ -1,5 +1,7 @@
 """A general list of words, each with OWL-ViT's text embedding, so that its text tower is not needed to predict."""
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,11 +11,23 @@ MAX_WORD_TOKENS = 6
 STAND_INS = 3
 
 _HASH_BASE = 1_000_003
+_PLACES_IN_WORDS = [(last, place) for last in range(MAX_WORD_TOKENS) for place in range(last + 1)]
 
 
 def extend_hashes(hashes: Tensor, ids: Tensor) -> Tensor:
     """Of token sequences, from those of the sequences without their last token. The product may overflow."""
     return hashes * _HASH_BASE + ids + 1
+
+
+def windows(input_ids: Tensor, opens: Tensor, closes: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """(B, T, width): the tokens from each on, and whether the run up to each stands whole, with no letter touching it.
+
+    `opens` and `closes` tell whether each token starts, and ends, with a letter.
+    """
+    apart = functional.pad(1 - (closes[:, :-1] & opens[:, 1:]).long(), (1, 1), value=1)  # before each token
+    ahead = torch.arange(input_ids.shape[1], device=apart.device)[:, None] + torch.arange(width, device=apart.device)
+    whole = apart[:, :-1, None] * functional.pad(apart, (0, width))[:, ahead + 1]
+    return functional.pad(input_ids, (0, width))[:, ahead], whole > 0
 
 
 class WordEmbeddings(nn.Module):
@@ -72,19 +86,18 @@ class WordList(nn.Module):
 
     def find(self, input_ids: Tensor) -> Tensor:
         """For each token, the row of the longest whole word that it belongs to."""
-        opens, closes = self.edges[:, input_ids]
-        apart = functional.pad(~(closes[:, :-1] & opens[:, 1:]), (1, 1), value=True)  # before each token
-        found, hashes = torch.zeros_like(input_ids), torch.zeros_like(input_ids)
-        for length in range(1, min(MAX_WORD_TOKENS, input_ids.shape[1]) + 1):
-            last = input_ids[:, length - 1 :]
-            hashes = extend_hashes(hashes[:, : last.shape[1]], last)
-            places = torch.searchsorted(self.hashes, hashes).clamp(max=len(self.hashes) - 1)
-            rows = self.hash_rows[places] * ((self.hashes[places] == hashes) & apart[:, :-length] & apart[:, length:])
-            for offset in range(length):
-                moved = functional.pad(rows, (offset, length - 1 - offset))
-                found = found.where(moved == 0, moved)
-        return found
+        tokens, whole = windows(input_ids, *self.edges[:, input_ids], MAX_WORD_TOKENS)
+        steps = accumulate(tokens.unbind(dim=2), extend_hashes, initial=torch.zeros_like(input_ids))
+        hashes = torch.stack(list(steps)[1:], dim=2)
+        places = torch.searchsorted(self.hashes, hashes).clamp(max=len(self.hashes) - 1)
+        rows = self.hash_rows[places].long() * ((self.hashes[places] == hashes) & whole)  # by start and by length
+        last, behind = input_ids.new_tensor(_PLACES_IN_WORDS).unbind(dim=1)
+        starts = torch.arange(input_ids.shape[1], device=input_ids.device)[:, None] - behind
+        covering = rows[:, starts.clamp(min=0), last] * (starts >= 0)
+        best = ((covering > 0) * torch.arange(1, 1 + len(last), device=last.device)).argmax(dim=2, keepdim=True)
+        return covering.gather(2, best)[..., 0]
 
     def fill_long(self, log_probs: Tensor) -> Tensor:
         """(masks, tokens) to (masks, columns)."""
-        return torch.cat([log_probs, log_probs[:, self.stand_ins].mean(dim=-1)], dim=1)
+        long = sum(log_probs.index_select(1, tokens) for tokens in self.stand_ins.unbind(dim=1))
+        return torch.cat([log_probs, torch.div(long, STAND_INS)], dim=1)

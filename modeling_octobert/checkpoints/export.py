@@ -1,0 +1,82 @@
+"""Writes a model as ONNX graphs, with all else that answering needs."""
+
+import logging
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import save_file
+
+from ..exported.backend import ExportBackend
+from ..exported.folder import TOKENIZER, WORD_LIST, ExportFolder, graph_name, write_manifest
+from ..model.backend import Backend
+from ..model.modeling import OctoBertForGroundedMaskedLM
+from ..model.predictor import Predictor
+from ..model.processing import OctoBertProcessor
+from ..model.torch_backend import TorchBackend
+from .onnx_graphs import lower_to_int8, products_of, save_graph, trace
+from .onnx_parts import parts_of
+
+logger = logging.getLogger(__name__)
+
+_CHECKED = ("A <mask>.", "Two <mask> <mask> <mask> stand in the dark, beside a white <mask>.", "A dog.")
+_GROSS_ERROR = 0.01  # in a log-probability
+
+
+def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path) -> None:
+    """Into an empty folder. The model must be on the CPU, in float32."""
+    if model.recipe.reads_grid:
+        raise ValueError(
+            f"{model.name_or_path}: a model of the {model.config.recipe} recipe cannot be exported, since its photos "
+            "have no fixed size"
+        )
+    parts = parts_of(model.eval(), processor)
+    for name, part in parts.items():
+        logger.info("Exporting the %s part", name)
+        graph = trace(part)
+        products = products_of(graph, part.costly_layers)
+        save_graph(graph, folder / graph_name(name, "float32"))
+        lower_to_int8(graph, products)
+        save_graph(graph, folder / graph_name(name, "int8"))
+
+    backend, tokenizer = TorchBackend(model, processor), processor.tokenizer
+    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
+    if listed := backend.vocabulary.listed:
+        save_file(listed._asdict(), folder / WORD_LIST)
+    pixels = model.recipe.pixels
+    rule: Any = backend.box_rule
+    settings = {
+        "recipe": model.config.recipe,
+        "photo_parts": [name for name in parts if name != "caption"],
+        "default_precision": "int8" if model.recipe.auto_int8 else "float32",
+        "image_size": processor.image_size,
+        "resample": int(pixels.resample),
+        "mean": pixels.mean,
+        "std": pixels.std,
+        "tidy_captions": processor.tidy_captions,
+        "any_typing": processor.any_typing,
+        "num_tokens": model.config.text_config.vocab_size,
+        "special_tokens": {name: getattr(tokenizer, f"{name}_token_id") for name in ("cls", "sep", "mask", "unk")},
+        "learned_words": model.config.learned_words,
+        "plurals": [details["plural"] for details in model.lexicon.details],
+        "box_rule": rule._asdict(),
+    }
+    write_manifest(folder, settings)
+    _check(backend, ExportBackend(ExportFolder(folder), "float32"), model.name_or_path)
+
+
+def _check(original: Backend, exported: Backend, name: str) -> None:
+    """The tracer and the runtime change with their releases, so each export is tried on other input than it saw."""
+    photo = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 50).convert("RGB")
+    pair = Predictor(original), Predictor(exported)
+    for text in _CHECKED:
+        ids = tuple(original.processor.encode(text).input_ids)
+        wanted, found = (one.read([(one.encode_photo(photo, photo.size), ids)])[0] for one in pair)
+        # Two regions of nearly one rank may change places, so the objects' own fields are left out.
+        if not np.allclose(found.log_probs, wanted.log_probs, rtol=0, atol=_GROSS_ERROR):
+            raise ValueError(
+                f"{name}: its export does not answer as it does, with torch {version('torch')}, onnxscript "
+                f"{version('onnxscript')} and onnxruntime {version('onnxruntime')}; please report this"
+            )

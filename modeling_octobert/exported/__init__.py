@@ -1,0 +1,1 @@
+"""Runs a folder that `octobert export` wrote. Nothing here imports torch or transformers."""

@@ -1,0 +1,63 @@
+"""The files of an export."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+MANIFEST = "octobert_export.json"
+TOKENIZER = "tokenizer.json"
+WORD_LIST = "word_list.safetensors"
+PRECISIONS = ("float32", "int8")
+
+
+def is_export(source: str | os.PathLike[str]) -> bool:
+    return Path(source, MANIFEST).is_file()
+
+
+def graph_name(part: str, precision: str) -> str:
+    """Its weights lie beside it, under the same name and ".data"."""
+    return f"{part}.{precision}.onnx"
+
+
+def write_manifest(folder: Path, settings: Mapping[str, Any]) -> None:
+    sizes = {file.name: file.stat().st_size for file in sorted(folder.iterdir())}
+    manifest = {"format_version": FORMAT_VERSION, **settings, "files": sizes}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+class ExportFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        if not is_export(path):
+            raise FileNotFoundError(f"{path}: has no {MANIFEST}; give a folder that `octobert export` wrote")
+        file = self.path / MANIFEST
+        try:
+            self._settings = json.loads(file.read_bytes())
+            newer = self._settings["format_version"] > FORMAT_VERSION
+        except (ValueError, TypeError, KeyError) as error:
+            raise ValueError(f"{file}: is cut short or damaged; copy the export again") from error
+        if newer:
+            raise ValueError(
+                f"{file}: has format {self['format_version']}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade octobert"
+            )
+
+    def __getitem__(self, setting: str) -> Any:
+        if setting not in self._settings:
+            raise ValueError(f'{self.path / MANIFEST}: has no "{setting}"; copy the export again')
+        return self._settings[setting]
+
+    def has(self, name: str) -> bool:
+        """Whether the export was written with this file."""
+        return name in self["files"]
+
+    def file(self, name: str) -> str:
+        file = self.path / name
+        if not file.is_file():
+            raise FileNotFoundError(f"{file}: is missing; copy the export again")
+        if file.stat().st_size != self["files"].get(name):
+            raise ValueError(f"{file}: is cut short, or of another export; copy the export again")
+        return str(file)
