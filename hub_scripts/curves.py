@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: seen_test",
     )
     parser.add_argument("--steps", nargs="+", type=int, metavar="STEP", help="only these checkpoints (default: all)")
-    parser.add_argument("--cache_dir", type=Path, help="of the compact towers' outputs (default: as in training)")
+    parser.add_argument("--cache_dir", type=Path, help="of the frozen towers' outputs (default: as in training)")
     add_device_flags(parser)
 
 

@@ -12,14 +12,14 @@ from hub_scripts.training_flags import add_training_flags, report
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_training_flags(parser)
-    parser.add_argument("--recipe", default="compact", help="compact (the default) or paper")
-    parser.add_argument("--init_from", metavar="MODEL", help="train this checkpoint further; 'shipped' is ours")
+    parser.add_argument("--recipe", help="compact, naive or paper (default: that of --init_from, or else compact)")
+    parser.add_argument("--init_from", metavar="MODEL", help="train it further; 'shipped' and 'naive' are ours")
     parser.add_argument("--no_grounding", action="store_true", help='train without the alignment loss ("w/o G")')
     parser.add_argument("--random_text_encoder", action="store_true", help="paper: do not start from RoBERTa's weights")
     parser.add_argument(
         "--no_augmentation", action="store_true", help="paper: no random crops; compact: no descriptions made by rule"
     )
-    parser.add_argument("--image_size", type=int, help="default: 512 for compact, 800 for paper")
+    parser.add_argument("--image_size", type=int, help="default: 512 for compact, 224 for naive, 800 for paper")
     parser.add_argument(
         "--precision", choices=["float32", "bfloat16", "float16", "int8"], help="of cached towers (default: the run's)"
     )
@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
         config["grounding"] = False
 
     from modeling_octobert import DEFAULT_CHECKPOINT
+    from modeling_octobert.checkpoints.loading import read_octobert_config
     from modeling_octobert.checkpoints.model_repo import OUTDATED, write_model
     from modeling_octobert.checkpoints.upload import own_repo, upload
     from modeling_octobert.training.arguments import set_threads
@@ -61,7 +62,9 @@ def run(args: argparse.Namespace) -> int:
     hide_weight_bars()
     set_threads(args.threads)
     repo = own_repo(args.hub_model_id or args.output_dir.resolve().name) if args.push_to_hub == "true" else None
-    settings = ModelSettings(args.recipe, config, args.image_size, args.random_text_encoder)
+    start = DEFAULT_CHECKPOINT if args.init_from == "shipped" else args.init_from
+    recipe = args.recipe or (read_octobert_config(start).recipe if start else "compact")
+    settings = ModelSettings(recipe, config, args.image_size, args.random_text_encoder)
     finished = pretrain(
         args.data,
         args.output_dir,
@@ -70,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         args.cache_dir,
         not args.no_augmentation,
         args.overwrite,
-        DEFAULT_CHECKPOINT if args.init_from == "shipped" else args.init_from,
+        start,
         args.tune_photos,
         args.precision,
     )

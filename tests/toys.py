@@ -10,6 +10,8 @@ from transformers import (
     BertConfig,
     BertForMaskedLM,
     BertTokenizer,
+    Dinov2Config,
+    Dinov2Model,
     OwlViTConfig,
     OwlViTForObjectDetection,
     OwlViTImageProcessorPil,
@@ -102,11 +104,12 @@ def write_towers(folder):
     vilt = ViltConfig(**sizes, image_size=64, patch_size=32, max_position_embeddings=9)
     ViltForMaskedLM(vilt).save_pretrained(folder / "vilt")
     ViltProcessor(ViltImageProcessorPil(size={"shortest_edge": 64}), wordpiece).save_pretrained(folder / "vilt")
+    Dinov2Model(Dinov2Config(**small, image_size=96, patch_size=8, mlp_ratio=1)).save_pretrained(folder / "dinov2")
 
 
 def model_config(towers, recipe, **changes):
     sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "encoder_layers": 1}
     sizes |= {"object_decoder_layers": 2, "text_decoder_layers": 1, "num_queries": 6}
     sizes |= {"num_nouns": 6, "num_concepts": 12, "word_head_size": 32}
-    vision = "owl" if recipe == "compact" else "resnet"
+    vision = {"compact": "owl", "naive": "dinov2", "paper": "resnet"}[recipe]
     return {"text_tower": str(towers / "roberta"), "vision_tower": str(towers / vision), **sizes, **changes}

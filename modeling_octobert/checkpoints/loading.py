@@ -13,11 +13,12 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_NAME, cached_file
 
 from ..exported.folder import is_export
-from ..model.configuration import OctoBertConfig
+from ..model.configuration import OctoBertConfig, patch_config
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained")
+NAIVE_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained_naive")
 MAX_IMAGE_SIZE = 2048
 
 _PROCESSOR_FILES = (PROCESSOR_NAME, "tokenizer.json", "tokenizer_config.json")  # without one, defaults would run
@@ -110,7 +111,7 @@ def load_checkpoint(
     _check_files(source)
     processor = OctoBertProcessor.from_pretrained(source)
     if image_size is not None:
-        patch = getattr(getattr(config.vision_config, "vision_config", None), "patch_size", 1)
+        patch = getattr(patch_config(config), "patch_size", 1)
         if not 32 <= image_size <= MAX_IMAGE_SIZE:
             raise ValueError(f"--image-size must be from 32 to {MAX_IMAGE_SIZE}, got {image_size}")
         if image_size % patch:  # the tower would drop the rest, and every box would shift

@@ -1,4 +1,4 @@
-"""The frozen towers of `compact`, behind a cache on disk.
+"""The frozen towers of `compact` and `naive`, behind a cache on disk.
 
 Nothing in it can go stale: a file is named after the weights and settings that filled it, and an entry after its
 input. Patch states are kept apart from regions, so other held-out words or more regions cost minutes, not the hour.
@@ -19,8 +19,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..model.configuration import patch_config
 from ..model.modeling import OctoBertForGroundedMaskedLM
-from ..model.owl_tower import REGION_MAX_IOU
 from ..model.photos import photo_key
 from ..model.processing import OctoBertProcessor
 from ..model.tensors import PhotoFeatures
@@ -64,22 +64,22 @@ class CachedBackend(TorchBackend):
     ) -> None:
         super().__init__(model, processor, precision)
         self._plain = False  # entries are rounded to half precision, so float32 may take the faster layers too
-        config, vision = model.config, model.vision_tower.state_dict()
-        del vision["nouns"], vision["ranker"]
+        config, fitted = model.config, model.vision_tower.fitted()
+        vision = {name: value for name, value in model.vision_tower.state_dict().items() if name not in fitted}
         # What the processor makes of a test card stands for all its settings.
         card = Image.fromarray(np.random.RandomState(0).randint(0, 256, (30, 50, 3), dtype=np.uint8))
         vision["card"] = processor.normalize(processor.resize(card))
         arithmetic = self.precision, environment(model.device)
-        patches = _digest(vision, _settings(config.vision_config.vision_config), *arithmetic)
+        patches = _digest(vision, _settings(patch_config(config)), *arithmetic)
         text = _digest(model.text_tower.base_model.state_dict(), _settings(config.text_config), *arithmetic)
         self.patches = TensorStore(folder / f"patches-{patches}.sqlite")
         self.captions = TensorStore(folder / f"text-{text}.sqlite")
 
     @cached_property
     def regions(self) -> TensorStore:
-        """Named at its first use, since the ranker is fitted on cached patches."""
-        tables = dict(self.model.vision_tower.named_buffers(recurse=False))
-        name = _digest(tables, self.patches.file.name, self.model.vision_tower.num_regions, REGION_MAX_IOU)
+        """Named at its first use, since what chooses the regions is fitted on cached patches."""
+        tower = self.model.vision_tower
+        name = _digest(tower.fitted(), self.patches.file.name, tower.num_regions, tower.max_iou)
         return TensorStore(self.patches.file.with_name(f"regions-{name}.sqlite"))
 
     def table_store(self, name: str, *settings: Any) -> TensorStore:
@@ -98,7 +98,8 @@ class CachedBackend(TorchBackend):
         tower = self.model.vision_tower
         if missing := {key: file for file in photo_files if (key := photo_key(file)) not in self.regions}:
             self.add_patches(missing.values())
-            found = tower.regions(torch.stack([self.patches[key]["states"] for key in missing]).to(tower.nouns))
+            patches = torch.stack([self.patches[key]["states"] for key in missing])
+            found = tower.regions(patches.to(self.model.device, self.model.dtype))
             rows = zip(missing, found.states.half(), found.geometry, strict=True)
             self.regions.update({key: {"states": states, "boxes": boxes} for key, states, boxes in rows})
 

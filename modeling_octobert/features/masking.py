@@ -13,7 +13,6 @@ FUNCTION_WORDS = frozenset(
     """a an the this that these those some other another each its his her their my your our it he she they them
     of and or in on at with to for s""".split()
 )
-VIEWS = 3  # of each caption, in `compact`
 OTHER_WORD_RATE = 0.06
 PAPER_RATES = {"phrase": 0.4, "other": 0.1}
 
@@ -23,7 +22,9 @@ class Masked(NamedTuple):
     labels: list[int]
 
 
-def fixed_maskings(caption: Caption, phrases: Sequence[Mapping[str, Any]], mask_id: int) -> list[Masked]:
+def fixed_maskings(
+    caption: Caption, phrases: Sequence[Mapping[str, Any]], mask_id: int, count: int = 3
+) -> list[Masked]:
     """Fixed whole-word maskings, so that RoBERTa's states can be cached.
 
     The phrases' content words are dealt out over the views like cards. So each is masked once, and a word mostly
@@ -37,8 +38,8 @@ def fixed_maskings(caption: Caption, phrases: Sequence[Mapping[str, Any]], mask_
         deck += rng.sample(spans, len(spans))
     others = [word.span() for word in WORD.finditer(caption.text) if word.span() not in deck]
     views = []
-    for view in range(VIEWS):
-        hand = deck[view::VIEWS] or rng.sample(deck, min(1, len(deck)))
+    for view in range(count):
+        hand = deck[view::count] or rng.sample(deck, min(1, len(deck)))
         hand += [span for span in others if rng.random() < OTHER_WORD_RATE]
         chosen = {position for span in hand for position in caption.positions(*span)}
         views.append(

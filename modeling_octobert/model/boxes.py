@@ -17,6 +17,12 @@ def to_cxcywh(boxes_xyxy: Tensor) -> Tensor:
     return torch.cat([(low + high) / 2, high - low], dim=-1)
 
 
+def moved(centre: Tensor, size: Tensor, move: Tensor, grow: Tensor) -> Tensor:
+    """As cx, cy, w, h. It is cut to the photo, but lets the gradient through, so an edge outside can be pulled in."""
+    corners = to_xyxy(torch.cat([centre + move * size, size * grow.clamp(-2, 2).exp()], dim=-1))
+    return to_cxcywh(corners.detach().clamp(0, 1) + (corners - corners.detach()))
+
+
 def box_features(boxes_cxcywh: Tensor) -> Tensor:
     size = boxes_cxcywh[..., 2:].clamp(min=1e-3)
     return torch.cat([4 * torch.cat([boxes_cxcywh, to_xyxy(boxes_cxcywh)], dim=-1) - 2, size.log() + 1], dim=-1)

@@ -1,4 +1,4 @@
-"""Localisation and alignment losses of the `compact` recipe.
+"""Localisation and alignment losses of the `compact` and `naive` recipes.
 
 Regions come with boxes, so no matching is needed: a region is as good as its IoU with the referent.
 """

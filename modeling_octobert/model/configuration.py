@@ -8,12 +8,13 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from .compact import COMPACT
+from .naive import NAIVE
 from .paper import PAPER
-from .recipe import Recipe
+from .recipe import DINOV2, Recipe
 
 FORMAT_VERSION = 2
 TASK = "grounded-fill-mask"
-RECIPES = {"compact": COMPACT, "paper": PAPER}
+RECIPES = {"compact": COMPACT, "naive": NAIVE, "paper": PAPER}
 
 BY_RECIPE = -1
 _PIPELINES = {TASK: {"impl": "pipeline.GroundedFillMaskPipeline", "pt": ["AutoModel"]}}
@@ -24,6 +25,11 @@ def find_recipe(name: str) -> Recipe:
     if name not in RECIPES:
         raise ValueError(f"recipe must be one of {list(RECIPES)}, got {name!r}")
     return RECIPES[name]
+
+
+def patch_config(config: PreTrainedConfig) -> PreTrainedConfig:
+    """Of the network that reads the pixels. OWL-ViT's config holds it beside its text half's."""
+    return getattr(config.vision_config, "vision_config", config.vision_config)
 
 
 class _RegisteredTasks(dict[str, Any]):
@@ -40,10 +46,11 @@ class OctoBertConfig(PreTrainedConfig):
     """Sizes that are left out take the recipe's value.
 
     Args:
-        recipe: "compact" (frozen OWL-ViT and RoBERTa) or "paper" (frozen ResNet, fine-tuned RoBERTa).
+        recipe: "compact" (frozen OWL-ViT and RoBERTa), "naive" (frozen DINOv2 and RoBERTa) or "paper" (frozen ResNet,
+            fine-tuned RoBERTa).
         text_tower, vision_tower: the Hub id or folder that the tower's weights came from, with its revision.
             A thin checkpoint loads them from there.
-        num_queries: the objects that a photo can yield. `compact` adds one, the whole photo.
+        num_queries: the objects that a photo can yield. `compact` and `naive` add one, the whole photo.
         look_tower: the DINOv2-small that taught words read, with its revision. No checkpoint holds its weights.
         grounding: False trains without the word-region alignment loss, the paper's "w/o G".
         vision_words: False turns off OWL-ViT's embeddings of words, in naming, pointing and `present`. It may be
@@ -66,8 +73,8 @@ class OctoBertConfig(PreTrainedConfig):
     text_tower_revision: str | None = None
     vision_tower: str | None = None
     vision_tower_revision: str | None = None
-    look_tower: str = "facebook/dinov2-small"
-    look_tower_revision: str | None = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+    look_tower: str = DINOV2[0]
+    look_tower_revision: str | None = DINOV2[1]
 
     hidden_size: int = BY_RECIPE
     num_attention_heads: int = BY_RECIPE
@@ -86,19 +93,21 @@ class OctoBertConfig(PreTrainedConfig):
     learned_details: list[dict[str, Any]] = field(default_factory=list)  # its "kind", "plural" and record's "bytes"
     mask_token_id: int | None = None
     unk_token_id: int | None = None
-    word_list_size: int = 0  # 0 where there is no word list: in `paper`, and in format 1
+    word_list_size: int = 0  # 0 where there is no word list: in `naive`, in `paper`, and in format 1
     num_long_words: int = 0
     num_spellings: int = 0
 
-    # `compact` only.
+    # `compact` and `naive`.
     feature_dropout: float | int = 0.15  # on the towers' outputs
     word_head_size: int = 512
+    box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
+    box_relative_threshold: float | int = 0.8  # and from this share of the best score
+
+    # `compact` only.
     num_nouns: int = 300  # whose best score is a cue for ranking the regions
     num_concepts: int = 1024  # the most words to keep OWL-ViT's embedding of
     num_proposals: int = 0  # kept of a photo, for each caption to choose its `num_queries` from; 0 is just those
     vision_words: bool = True
-    box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
-    box_relative_threshold: float | int = 0.8  # and from this share of the best score
 
     # `paper` only: the authors' quirks, both off in the models that we train.
     # Their weights need this one. Words are read from the first object layer, and long phrases weigh more in the loss.

@@ -1,4 +1,4 @@
-"""The encoder and the two decoders, which both recipes share."""
+"""The encoder and the two decoders, which all recipes share."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

@@ -8,13 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Dinov2Model
 
+from .dino_tower import PIXELS
 from .precision import lowered
 from .recipe import Pixels
 from .tower_weights import weights_file
 
-SIDE = 224
-
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SIDE = PIXELS.size
 
 
 @lru_cache(2)
@@ -35,5 +34,6 @@ def look_tower(
 def look_at(tower: nn.Module, pixel_values: Tensor, pixels: Pixels) -> Tensor:
     """From one photo as the processor gives it, (1 + patches, width): the photo's state, then its patches' by rows."""
     values = functional.interpolate(pixel_values[None].float(), (SIDE, SIDE), mode="bicubic", antialias=True)
-    old_mean, old_std, mean, std = values.new_tensor([pixels.mean, pixels.std, _MEAN, _STD])[..., None, None]
+    scales = [pixels.mean, pixels.std, PIXELS.mean, PIXELS.std]
+    old_mean, old_std, mean, std = values.new_tensor(scales)[..., None, None]
     return tower((values * old_std + old_mean - mean) / std).last_hidden_state[0].half()

@@ -9,7 +9,7 @@ from transformers import OwlViTVisionModel, PreTrainedConfig
 from transformers.models.owlvit.modeling_owlvit import OwlViTBoxPredictionHead, OwlViTClassPredictionHead
 
 from .boxes import BOX_FEATURES, box_features, suppression_order
-from .tensors import PhotoFeatures
+from .tensors import PhotoFeatures, with_whole_photo
 
 REGION_MAX_IOU = 0.7
 
@@ -21,6 +21,8 @@ def region_sizes(config: PreTrainedConfig) -> list[int]:
 
 class OwlTower(nn.Module):
     """Each patch proposes a box. The regions are the whole photo and the boxes likeliest to be spoken of."""
+
+    max_iou = REGION_MAX_IOU
 
     def __init__(self, octobert: PreTrainedConfig) -> None:
         super().__init__()
@@ -37,6 +39,10 @@ class OwlTower(nn.Module):
         self.layer_norm = nn.LayerNorm(config.vision_config.hidden_size, eps=config.vision_config.layer_norm_eps)
         self.class_head = OwlViTClassPredictionHead(config)
         self.box_head = OwlViTBoxPredictionHead(config)
+
+    def fitted(self) -> dict[str, Tensor]:
+        """What training sets."""
+        return dict(self.named_buffers(recurse=False))
 
     def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> PhotoFeatures:
         """Photos are squashed to one square, so there is no padding to mask."""
@@ -72,11 +78,7 @@ class OwlTower(nn.Module):
         regions = regions.take_along_dim(picks[..., None], dim=1)
         # The whole photo has a state of its own, and borrows the rest from the mean region.
         whole = torch.cat([photo, regions[..., photo.shape[-1] :].mean(dim=1, keepdim=True)], dim=-1)
-        frame = boxes.new_tensor([0.5, 0.5, 1, 1]).expand(len(boxes), 1, 4)
-        boxes = torch.cat([frame, boxes.take_along_dim(picks[..., None], dim=1)], dim=1)
-        return PhotoFeatures(
-            torch.cat([whole, regions], dim=1), boxes, boxes.new_ones(boxes.shape[:2], dtype=torch.bool)
-        )
+        return with_whole_photo(whole, regions, boxes.take_along_dim(picks[..., None], dim=1))
 
     def _boxes_cxcywh(self, patches: Tensor) -> Tensor:
         """One box for each patch of a square grid. The head predicts an offset from the patch's own cell."""

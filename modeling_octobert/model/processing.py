@@ -25,8 +25,8 @@ class OctoBertProcessor(ProcessorMixin):
     """
     Args:
         tokenizer: RoBERTa's.
-        recipe: the model's. `compact` squashes a photo to a square, and `paper` keeps its shape.
-        image_size: the square's side (512 by default) or the short side (800).
+        recipe: the model's. `compact` and `naive` squash a photo to a square, and `paper` keeps its shape.
+        image_size: the square's side (by default 512, or 224 for `naive`) or the short side (800).
         tidy_captions: give "a dog 's ball" and "A dog's ball." the same tokens.
         any_typing: read a caption in capitals as if in lower case, and each name of a list as a caption of its own.
     """

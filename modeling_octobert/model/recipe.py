@@ -1,4 +1,4 @@
-"""What a recipe names. `compact.py` and `paper.py` each end in one, and `configuration.py` lists them."""
+"""What a recipe names. `compact.py`, `naive.py` and `paper.py` each end in one, and `configuration.py` lists them."""
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -11,6 +11,7 @@ from .box_rules import BoxRule
 from .layers import LayerStyle
 
 ROBERTA = ("FacebookAI/roberta-base", "e2da8e2f811d1448a5b465c236feacd80ffbac7b")
+DINOV2 = ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 
 
 class Pixels(NamedTuple):
@@ -25,6 +26,20 @@ class TrainingDefaults(NamedTuple):
     batch_size: int  # over all processes and accumulation
     max_device_batch_size: int
     arguments: dict[str, Any]  # for TrainingArguments; "bf16": "auto" means where the device is faster with it
+
+
+class Views(NamedTuple):
+    """The fixed maskings of a caption, where the text tower is frozen."""
+
+    dealt: int = 3  # its content words are dealt out over this many,
+    kept: int = 3  # and the first of them are cached and trained on
+
+
+class WordSample(NamedTuple):
+    """The tokens of a step's softmax, where the text tower is frozen. The whole vocabulary would double its cost."""
+
+    common_from: int = 1  # those that this many captions have, the batch's answers,
+    stride: int = 24  # and by turns one in so many of the rest
 
 
 class Recipe(NamedTuple):
@@ -47,3 +62,5 @@ class Recipe(NamedTuple):
     reads_grid: bool  # hundreds of cells, of any number, for each caption; otherwise a fixed few regions
     auto_int8: bool  # its cost in accuracy is known, so that precision "auto" may take it
     fresh_settings: Mapping[str, Any] = MappingProxyType({})  # of a model that training starts, not of a stored one
+    views: Views = Views()
+    word_sample: WordSample = WordSample()

@@ -28,6 +28,13 @@ class PhotoFeatures(NamedTuple):
     mask: Tensor  # (B, V), true where real
 
 
+def with_whole_photo(whole: Tensor, regions: Tensor, boxes_cxcywh: Tensor) -> PhotoFeatures:
+    """The whole photo, with this state of (B, 1, width), comes before the regions."""
+    frame = boxes_cxcywh.new_tensor([0.5, 0.5, 1, 1]).expand(boxes_cxcywh.shape[0], 1, 4)
+    boxes = torch.cat([frame, boxes_cxcywh], dim=1)
+    return PhotoFeatures(torch.cat([whole, regions], dim=1), boxes, boxes.new_ones(boxes.shape[:2], dtype=torch.bool))
+
+
 def stack_photos(photos: Sequence[PhotoFeatures], device: torch.device) -> PhotoFeatures:
     parts = zip(*photos, strict=True)
     return PhotoFeatures(*(pad_sequence([row[0] for row in part], batch_first=True).to(device) for part in parts))

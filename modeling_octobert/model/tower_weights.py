@@ -1,6 +1,7 @@
 """Fetches the towers' stock weights, which a thin checkpoint leaves out."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,12 @@ _SMALL_FILES = """config.json preprocessor_config.json tokenizer.json tokenizer_
 _TIED = {
     "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
     "lm_head.decoder.bias": "lm_head.bias",
+}
+_DINOV2_STORED = {  # as its files name them
+    "attention.q_proj": "attention.attention.query",
+    "attention.k_proj": "attention.attention.key",
+    "attention.v_proj": "attention.attention.value",
+    "attention.o_proj": "attention.output.dense",
 }
 
 
@@ -70,6 +77,8 @@ def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any
         tower, _, name = key.partition(".")
         if tower == "text_tower" and not name.startswith(("roberta.", "lm_head.")):  # a RoBERTa with no head
             name = f"roberta.{name}"
+        elif name.startswith("dinov2."):
+            name = re.sub(r"attention\.._proj", lambda part: _DINOV2_STORED[part[0]], name.removeprefix("dinov2."))
         names.setdefault(tower, {})[key] = _TIED.get(name, name)
     weights: dict[str, Tensor] = {}
     for tower, wanted in names.items():

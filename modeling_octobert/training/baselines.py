@@ -16,7 +16,6 @@ from ..evaluation.systems.masked_lm import MaskedLM, word_logits
 from ..evaluation.systems.visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert, region_inputs
 from ..features.cached_backend import DEFAULT_CACHE, CachedBackend
 from ..model.boxes import BOX_FEATURES
-from ..model.owl_tower import region_sizes
 from ..model.processing import OctoBertProcessor
 from ..model.recipe import ROBERTA, TrainingDefaults
 from ..model.tensors import Counts, OctoBertOutput
@@ -98,11 +97,11 @@ def _roberta(model: Any, pairs: Pairs, args: TrainingArguments) -> Learner:
 
 def _visual_bert(bert: Any, pairs: Pairs, detector: CachedBackend) -> Learner:
     if detector.model.recipe.reads_grid:
-        raise ValueError("the detector must be a compact model: the paper recipe's tower proposes no regions")
+        raise ValueError("the detector must be a compact or naive model: the paper recipe's tower proposes no regions")
     sizes = {key: value for key, value in bert.config.to_diff_dict().items() if hasattr(VisualBertConfig(), key)}
     config = VisualBertConfig(
         **{key: value for key, value in sizes.items() if key not in ("model_type", "architectures")},
-        visual_embedding_dim=sum(region_sizes(detector.model.config)) + BOX_FEATURES,
+        visual_embedding_dim=detector.model.vision_tower.state_size + BOX_FEATURES,
         num_regions=_REGIONS,
     )
     model = GroundedVisualBert(config)

@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import datasets
@@ -11,17 +12,18 @@ import torch
 from torch import Tensor
 
 from ..features.cached_backend import read_captions, read_photos
-from ..features.masking import VIEWS, Masked, fixed_maskings, paper_masking
+from ..features.masking import Masked, fixed_maskings, paper_masking
 from ..features.tensor_store import TensorStore
 from ..model.captions import Caption
+from ..model.configuration import find_recipe
 from ..model.photos import load_photo
 from ..model.processing import OctoBertProcessor, batch_pixels, batch_targets, box_targets, pad_rows
 from ..model.tensors import IGNORED, PhotoFeatures
 from .augmentation import augment
 from .descriptions import Description
 
-_RARE_TOKEN_STRIDE = 24
 _SAMPLE_EXAMPLES = 512
+_REMEMBERED_PAIRS = 50_000
 
 
 class Pair(NamedTuple):
@@ -35,24 +37,41 @@ class Pair(NamedTuple):
     box_tokens: Tensor
 
 
+@lru_cache(1)
+def _remembered(*source: Any) -> dict[int, Pair]:
+    """Runs in one process share it."""
+    return {}
+
+
 class Pairs:
-    def __init__(self, rows: datasets.Dataset, processor: OctoBertProcessor) -> None:
+    """`remember` keeps the first ones in memory, for a run that meets each many times."""
+
+    def __init__(self, rows: datasets.Dataset, processor: OctoBertProcessor, remember: bool = False) -> None:
         self.processor = processor
         self.images = rows.select_columns("image")
         self.annotations = rows.remove_columns("image")
         self.places = np.array([(i, j) for i, row in enumerate(self.annotations) for j in range(len(row["captions"]))])
+        self._known: dict[int, Pair] = {}
+        if remember:
+            reading = processor.tokenizer.backend_tokenizer.to_str(), processor.tidy_captions, processor.any_typing
+            known = _remembered(rows._fingerprint, *reading)
+            if not known:
+                known.update(enumerate(list(islice(self, _REMEMBERED_PAIRS))))
+            self._known = known
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, index: int) -> Pair:
+        if index in self._known:
+            return self._known[index]
         photo, caption = self.places[index].tolist()
         row = self.annotations[photo]
         return self._pair(photo, row, row["captions"][caption])
 
     def __iter__(self) -> Iterator[Pair]:
-        for photo, row in enumerate(self.annotations):
-            yield from (self._pair(photo, row, caption) for caption in row["captions"])
+        captions = ((i, row, caption) for i, row in enumerate(self.annotations) for caption in row["captions"])
+        return (self._known.get(index) or self._pair(*place) for index, place in enumerate(captions))
 
     def photo_file(self, photo: int) -> bytes:
         return self.images[photo]["image"]["bytes"]
@@ -115,19 +134,21 @@ class TextExamples:
 
     def __init__(self, pairs: Pairs) -> None:
         self.pairs = pairs
-        self.in_captions = torch.zeros(len(pairs.processor.tokenizer), dtype=torch.bool)
+        self.dealt, self.kept = find_recipe(pairs.processor.recipe).views
+        self.captions_with = np.zeros(len(pairs.processor.tokenizer), dtype=int)  # each token
         lengths = []
         for pair in pairs:
             lengths.append(len(pair.caption.input_ids))
-            self.in_captions[pair.caption.input_ids] = True
-        self.lengths = np.repeat(lengths, VIEWS)
+            self.captions_with[pair.caption.input_ids] += 1
+        self.lengths = np.repeat(lengths, self.kept)
 
     def views(self, pair: Pair) -> list[Masked]:
-        return fixed_maskings(pair.caption, pair.phrases, self.pairs.processor.tokenizer.mask_token_id)
+        mask = self.pairs.processor.tokenizer.mask_token_id
+        return fixed_maskings(pair.caption, pair.phrases, mask, self.dealt)[: self.kept]
 
     def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
-        pair = self.pairs[index // VIEWS]
-        return TrainingExample(step, pair, self.views(pair)[index % VIEWS])
+        pair = self.pairs[index // self.kept]
+        return TrainingExample(step, pair, self.views(pair)[index % self.kept])
 
     def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         return text_batch(self.pairs.processor, examples)
@@ -181,7 +202,7 @@ class CompactExamples(RegionExamples):
         self.lengths = np.concatenate([self.lengths, np.array(lengths, dtype=int)])
 
     def get(self, index: int, step: int, rng: random.Random) -> TrainingExample:
-        if index < (views := VIEWS * len(self.pairs)):
+        if index < (views := self.kept * len(self.pairs)):
             return super().get(index, step, rng)
         text, phrases, (photo, *beside) = self.descriptions[index - views]
         caption = self.pairs.processor.encode(text)
@@ -191,18 +212,18 @@ class CompactExamples(RegionExamples):
     def maskings(self) -> Iterator[Masked]:
         """Of every example, in order."""
         yield from chain.from_iterable(map(self.views, self.pairs))
-        yield from (
-            self.get(index, 0, random.Random()).masked for index in range(VIEWS * len(self.pairs), len(self.lengths))
-        )
+        for index in range(self.kept * len(self.pairs), len(self.lengths)):
+            yield self.get(index, 0, random.Random()).masked
 
     def collate(self, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        return super().collate(examples) | {
+        batch = super().collate(examples)
+        return batch | {
             "text_states": read_captions(self.captions, [e.masked.input_ids for e in examples]),
-            "word_sample": self._word_sample(examples[0].step),
+            "word_sample": self._word_sample(examples[0].step, batch["labels"][batch["word_positions"]]),
         }
 
-    def _word_sample(self, step: int) -> tuple[Tensor, Tensor]:
-        """The captions' tokens, and a rotating share of the rest. The whole vocabulary would double a step's cost."""
-        turn = torch.arange(len(self.in_captions)) % _RARE_TOKEN_STRIDE == step % _RARE_TOKEN_STRIDE
-        (ids,) = (self.in_captions | turn).nonzero(as_tuple=True)
-        return ids, torch.where(self.in_captions[ids], 1.0, _RARE_TOKEN_STRIDE).log()
+    def _word_sample(self, step: int, answers: Tensor) -> tuple[Tensor, Tensor]:
+        common_from, stride = find_recipe(self.pairs.processor.recipe).word_sample
+        sure = torch.from_numpy(self.captions_with >= common_from).index_fill_(0, answers, True)
+        (ids,) = (sure | (torch.arange(len(sure)) % stride == step % stride)).nonzero(as_tuple=True)
+        return ids, torch.where(sure[ids], 1.0, stride).log()

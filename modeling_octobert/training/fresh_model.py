@@ -33,7 +33,7 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
     if unknown := sorted(set(values) - own):
         raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
     if settings.random_text_encoder and recipe.frozen_text:
-        raise ValueError("a random text encoder needs the paper recipe: compact never trains its text encoder")
+        raise ValueError(f"a random text encoder needs the paper recipe: {settings.recipe} never trains its own")
     text_sizes = values.pop("text_config", {})
     if text_sizes and not settings.random_text_encoder:
         raise ValueError("text_config can only reshape a random text encoder")
@@ -62,7 +62,7 @@ def fresh_model(
     processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size, any_typing=True)
     model = OctoBertForGroundedMaskedLM(config)
     towers = TOWERS[1:] if settings.random_text_encoder else TOWERS
-    ours = {f"vision_tower.{name}" for name, _ in model.vision_tower.named_buffers(recurse=False)}
+    ours = {f"vision_tower.{name}" for name in (model.vision_tower.fitted() if model.recipe.frozen_text else ())}
     keys = [key for key in model.state_dict() if key.startswith(towers) and key not in ours]
     model.load_state_dict(stock_weights(config, keys), strict=False)
     return model, processor

@@ -15,6 +15,7 @@ from dataset_builder.prepared import load_split
 from ..checkpoints.loading import best_device
 from ..features.cached_backend import CachedBackend
 from ..learning.background import set_background
+from ..model.dino_tower import DinoTower
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.photos import photo_key
 from ..model.tensors import IGNORED
@@ -23,6 +24,7 @@ from .descriptions import describe
 from .examples import CompactExamples, Pairs, PaperExamples
 from .general_words import set_token_bias, set_word_list
 from .ranker import fit_ranker
+from .region_fit import set_region_head
 
 _PHOTO_BATCH = 4
 _CAPTION_WINDOW = 3072  # maskings that are sorted into batches together
@@ -58,9 +60,11 @@ def _share() -> tuple[int, int]:
 
 
 def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples, TorchBackend]:
-    """Fill the cache and, for a fresh model, its tables of words, its ranker and the scales of its inputs."""
+    """Fill the cache and, for a fresh model, what chooses its regions, its words and the scales of its inputs."""
     backend = CachedBackend(model, pairs.processor, options.cache, options.precision)
-    if options.fresh:
+    if options.fresh and isinstance(model.vision_tower, DinoTower):
+        set_region_head(backend, cache_photos(backend.add_patches, pairs), pairs.annotations)
+    elif options.fresh:
         set_word_list(backend, pairs.annotations)
         fit_ranker(model.vision_tower, backend.patches, cache_photos(backend.add_patches, pairs), pairs.annotations)
     keys = cache_photos(backend.add_photos, pairs, "Caching regions")
@@ -83,7 +87,8 @@ def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[Comp
             sample["photo_features"].states[:, : 1 + model.config.num_queries].flatten(0, 1)
         )
         model.embeddings.text_scale.fit(sample["text_states"][sample["attention_mask"].bool()])
-        set_token_bias(model, labels, sample["text_states"][sample["word_positions"]])
+        if model.open_vocabulary:
+            set_token_bias(model, labels, sample["text_states"][sample["word_positions"]])
     return examples, backend
 
 

@@ -70,12 +70,13 @@ def pretrain(
         return Schedule(examples, global_batch_size(args), args.max_steps, args.seed).used()
 
     def make_learner(rows: datasets.Dataset, checkpoint: str | None) -> Learner:
-        name, earlier = "OctoBERT" if grounding else "OctoBERT w/o G", None
+        family = "OctoBERT naive" if settings.recipe == "naive" else "OctoBERT"
+        name, earlier = family if grounding else f"{family} w/o G", None
         if config:
             model, processor = load_checkpoint(checkpoint) if checkpoint else fresh_model(config, settings)
         else:
             model, processor = load_checkpoint(str(init_from))
-            name = ("OctoBERT" if model.config.grounding and grounding else "OctoBERT w/o G") + " (FT)"
+            name = (family if model.config.grounding and grounding else f"{family} w/o G") + " (FT)"
             earlier = read_budget(str(init_from))
             model.config.update({"grounding": True, **settings.config})
         options = Options(
@@ -85,7 +86,8 @@ def pretrain(
             not (init_from or checkpoint),
             used,
         )
-        examples, backend = make_examples(model.to(args.device), Pairs(rows, processor), options)
+        pairs = Pairs(rows, processor, remember=recipe.views.kept == 1)
+        examples, backend = make_examples(model.to(args.device), pairs, options)
 
         def finish() -> None:
             if not init_from and model.open_vocabulary and (tune := load_split(data, "tune")):

@@ -12,12 +12,12 @@ from transformers import VisualBertConfig, VisualBertForPreTraining
 from ...model.backend import Reading
 from ...model.box_rules import Choice, distinct, softmax
 from ...model.boxes import box_features
-from ...model.compact import Standardize
 from ...model.compact_loss import alignment_losses
 from ...model.loss import checked_targets, count_targets
 from ...model.precision import lowered
 from ...model.predictor import Predictor
 from ...model.processing import OctoBertProcessor
+from ...model.region_network import Standardize
 from ...model.tensors import Counts, OctoBertOutput, PhotoFeatures, stack_photos
 from ...model.torch_backend import TorchBackend, as_readings, masked_batch
 from ...model.vocabulary import Vocabulary

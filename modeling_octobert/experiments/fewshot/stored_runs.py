@@ -20,6 +20,7 @@ from ...evaluation.systems.sources import load_model
 from ...features.cached_backend import DEFAULT_CACHE
 from ...learning import fine_tuning, fitting, referents, sightings
 from ...model import lexicon, looks, plurals
+from ...model.configuration import find_recipe
 from ..cached_looks import cache_looks
 from .cases import FewShotData, chosen_words
 from .experiment import Condition, Experiment
@@ -53,11 +54,11 @@ def run_experiment(
     precision: str = "auto",
 ) -> str:
     """Make the runs that the folder lacks. Returns the table of all that it holds."""
-    recipe = read_octobert_config(source).recipe
+    frozen_text = find_recipe(read_octobert_config(source).recipe).frozen_text
     cases = FewShotData(data, chosen_words(data, words), tuning, seen_photos)
     cases.check_shots(max(condition.shots for condition in wanted))
     # The paper recipe's text tower changes in fine-tuning, so it cannot run as a copy in 16 bits.
-    system: Any = load_model(source, precision if recipe == "compact" else "float32", cache or DEFAULT_CACHE)
+    system: Any = load_model(source, precision if frozen_text else "float32", cache or DEFAULT_CACHE)
     setting = {"data": read_manifest(data)["fingerprint"], "words": cases.words, "tuning": tuning}
     setting["seen_photos"] = seen_photos
     model = {"name": name or system.name, "precision": system.about["precision"]}
