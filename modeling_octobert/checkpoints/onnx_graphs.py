@@ -16,7 +16,7 @@ from onnxscript import optimizer
 from torch import nn
 
 from ..model.captions import MAX_TOKENS
-from ..model.int8_graph import OPSET, Int8Graph
+from ..model.int8_graph import OPSET, RUNTIME, Int8Graph
 from .onnx_parts import Part
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
@@ -110,10 +110,12 @@ def lower_to_int8(model: ir.Model, products: Mapping[ir.Node, nn.Linear]) -> Non
     lowered = Int8Graph()
     for node, layer in products.items():
         first, (states, _, *bias) = len(lowered.tape.nodes), node.inputs
-        output = lowered.linear(states, layer.weight, *bias)
+        assert states is not None and states.shape is not None
+        output = lowered.linear(states, len(states.shape), layer.weight, *bias)
         ir.convenience.replace_nodes_and_values(
             model.graph, node, [node], lowered.tape.nodes[first:], node.outputs, [output]
         )
+    model.opset_imports[RUNTIME] = 1
     for weight in lowered.tape.initializers:
         model.graph.register_initializer(weight)
     passes.RemoveUnusedNodesPass()(model)

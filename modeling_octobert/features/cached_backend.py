@@ -59,6 +59,8 @@ def _batches_of_one_length(captions: Iterable[Sequence[int]]) -> Iterator[list[t
 
 
 class CachedBackend(TorchBackend):
+    onnx = False  # stored entries, and the weights trained on them, have the rounding of PyTorch's operators
+
     def __init__(
         self, model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, folder: Path, precision: str = "float32"
     ) -> None:

@@ -40,8 +40,12 @@ class _OneDnnLinear(nn.Module):
 
     operators: tuple[tuple[str, str], ...]
 
+    @classmethod
+    def available(cls) -> bool:
+        return all(hasattr(getattr(torch.ops, space), name) for space, name in cls.operators)
+
     def __new__(cls, layer: nn.Linear | None = None, *_: Any, **__: Any) -> Any:
-        if layer is None or all(hasattr(getattr(torch.ops, space), name) for space, name in cls.operators):
+        if layer is None or cls.available():
             return super().__new__(cls)  # copying passes no layer
         warnings.warn(f"PyTorch {torch.__version__} lacks oneDNN's operators, so slower layers run", stacklevel=1)
         return layer

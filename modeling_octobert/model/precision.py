@@ -1,6 +1,7 @@
 """Runs the large pre-trained networks in 16 or 8 bits where the processor is faster that way."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import TypeVar
@@ -10,6 +11,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from .fast_layers import Int8Linear, PackedLinear, beyond_avx2, fold
+from .onnx_layers import OnnxLinear, has_runtime, join_layers
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
@@ -33,20 +35,29 @@ def choose_precision(precision: str, device: torch.device, int8: bool = False) -
     """
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
-    if precision == "int8" and not _has_onednn(device):
-        raise ValueError(f"precision int8 needs an x86 CPU with AVX2, which this {device.type} device is not")
-    if precision != "auto":
-        return precision
-    if device.type == "cuda":
+    if precision == "int8" and not (_has_onednn(device) or (device.type == "cpu" and has_runtime())):
+        raise ValueError(
+            f"precision int8 needs an x86 CPU with AVX2, or any CPU and onnxruntime; the device is {device.type}"
+        )
+    if precision == "auto" and device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    return "bfloat16" if _has_bfloat16(device) else "int8" if int8 and _has_onednn(device) else "float32"
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16(device) else "int8" if int8 and _has_onednn(device) else "float32"
+    if precision == "int8" and not (Int8Linear.available() or has_runtime()):
+        warnings.warn(f"PyTorch {torch.__version__} lacks oneDNN's operators, so float32 runs, not int8", stacklevel=1)
+        return "float32"
+    return precision
 
 
-def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain: bool = True) -> Module:
+def lowered(
+    module: Module, precision: str, networks: Sequence[str] = (), plain: bool = True, onnx: bool = False
+) -> Module:
     """A fast copy, whose pre-trained networks multiply in `precision`. Heads and residuals stay as they are.
 
     `networks` defaults to the children that are transformers models, or else the module itself. A module that has the
     precision already is returned as it is; in float32 it gets the faster layers too, unless `plain`.
+
+    int8 runs on ONNX Runtime if `onnx` asks for that, or if PyTorch has no operators for it.
     """
     first = next(module.parameters())
     if precision == str(first.dtype).removeprefix("torch.") and (plain or precision != "float32"):
@@ -55,8 +66,14 @@ def lowered(module: Module, precision: str, networks: Sequence[str] = (), plain:
     weights = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}  # shared, not copied
     fast = copy.deepcopy(module, weights).eval()
     dtype = getattr(torch, precision)
+    onnx = (
+        dtype == torch.int8 and has_runtime() and (onnx or not (_has_onednn(first.device) and Int8Linear.available()))
+    )
     for network in map(fast.get_submodule, names):
-        _lower(network, dtype, first.device)
+        if onnx:
+            _lower_to_onnx(network)
+        else:
+            _lower(network, dtype, first.device)
         if dtype.itemsize == 2:
             network.forward = torch.autocast(first.device.type, dtype)(network.forward)
     return fast
@@ -69,6 +86,15 @@ def with_parts(module: Module, parts: Mapping[str, nn.Module]) -> Module:
         module = copy.copy(module)
         module._modules = module._modules | {child: with_parts(getattr(module, child), {rest: part}) if rest else part}
     return module
+
+
+def _lower_to_onnx(block: nn.Module) -> None:
+    join_layers(block)
+    for name, layer in block.named_children():
+        if isinstance(layer, nn.Linear):
+            setattr(block, name, OnnxLinear(layer))
+        else:
+            _lower_to_onnx(layer)
 
 
 def _lower(block: nn.Module, dtype: torch.dtype, device: torch.device) -> None:

@@ -38,6 +38,7 @@ class TorchBackend:
     """Unless "float32" is asked for, the parts are copied at first use, and later changes to them are not seen."""
 
     look_store: Any = None  # DINOv2's states on disk by photo, for experiments
+    onnx = True  # int8 runs on ONNX Runtime, which is faster than PyTorch's own operators
 
     def __init__(self, model: Any, processor: Any, precision: str = "float32") -> None:
         self.model, self.processor, on_cpu = model, processor, model.device.type == "cpu"
@@ -67,14 +68,17 @@ class TorchBackend:
     def box_rule(self) -> BoxRule:
         return self.model.recipe.box_rule(self.model.config)
 
+    def _lowered(self, part: Any, precision: str) -> Any:
+        return lowered(part, precision, plain=self._plain, onnx=self.onnx)
+
     @cached_property
     def vision_tower(self) -> Any:
-        return lowered(self.model.vision_tower, self.precision, plain=self._plain)
+        return self._lowered(self.model.vision_tower, self.precision)
 
     @cached_property
     def text_tower(self) -> Any:
         own = self.model.text_tower.base_model
-        tower = lowered(own, self.precision, plain=self._plain)
+        tower = self._lowered(own, self.precision)
         if tower is not own and self.model.device.type == "cpu":
             tower.set_attn_implementation(UNPADDED_ATTENTION)
         return tower
@@ -90,7 +94,7 @@ class TorchBackend:
             word_layers(model),
             "int8" if self.precision == "int8" and model.open_vocabulary else "float32",
         )
-        parts = {name: lowered(nn.Sequential(layer), precision, plain=False)[0] for name, layer in layers.items()}
+        parts = {name: self._lowered(nn.Sequential(layer), precision)[0] for name, layer in layers.items()}
         if model.recipe.reads_grid:
             bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {
                 "encoder": self.precision

@@ -70,7 +70,7 @@ def test_auto_takes_int8_only_for_compact_without_bfloat16(pipes, monkeypatch):
     assert chosen("paper", "float32").vision_tower is pipes["paper"].model.vision_tower
 
 
-def test_int8_is_refused_off_x86():
+def test_int8_is_refused_on_a_gpu():
     with pytest.raises(ValueError, match="int8 needs an x86 CPU"):
         precision.choose_precision("int8", torch.device("cuda"))
 
@@ -113,7 +113,7 @@ def test_the_rows_before_an_overlong_line_are_answered(octobert, checkpoints, fl
     row = json.dumps({"image": str(flickr / "images/100.jpg"), "text": "A <mask>."})
     (file := tmp_path / "rows.jsonl").write_text(f"{row}\n" * count + "x" * (MAX_TEXT_BYTES + 1))
     status, out, err = octobert("predict", "--input", file, "--json", "--model", checkpoints["compact"])
-    assert status == 1 and f"line {count + 1} is longer" in err
+    assert status == 1 and f"line {count + 1}: is longer" in err
     assert ["masks" in json.loads(line) for line in out.splitlines()] == [True] * count
 
 
@@ -126,15 +126,19 @@ def test_the_default_path_answers_nearly_as_the_exact_one_with_or_without_a_mask
     assert fast({"image": photo, "text": "A red dog.", "phrases": ["dog"]})["phrases"][0]["text"] == "dog"
 
 
-@pytest.mark.parametrize("bits", ["bfloat16", pytest.param("int8", marks=needs_onednn)])
-def test_padding_does_not_move_a_caption_in_few_bits(pipes, bits):
+@pytest.mark.parametrize(
+    ("bits", "onnx"), [("bfloat16", False), pytest.param("int8", False, marks=needs_onednn), ("int8", True)]
+)
+def test_padding_does_not_move_a_caption_in_few_bits(pipes, bits, onnx):
     """The toy tower is too shallow to show the harm, so its attention is watched as well."""
     backend = TorchBackend(pipes["compact"].model, pipes["compact"].processor, bits)
-    captions = [backend.processor.encode("A red dog is here. " * count + "A <mask>.").input_ids for count in (0, 5, 2)]
+    backend.onnx, counts = onnx, (0, 5, 2, 5)
+    captions = [backend.processor.encode("A red dog is here. " * count + "A <mask>.").input_ids for count in counts]
     attend = mock.Mock(wraps=functional.scaled_dot_product_attention)
     with mock.patch.object(functional, "scaled_dot_product_attention", attend):
         together = backend.encode_text(**backend.processor.batch_tokens(captions))
-    assert [call.args[1].shape[2] for call in attend.call_args_list][:3] == [len(ids) for ids in captions]
+    if not onnx:
+        assert [call.args[1].shape[2] for call in attend.call_args_list][:4] == [len(ids) for ids in captions]
     for states, ids in zip(together, captions, strict=True):
         alone = backend.encode_text(**backend.processor.batch_tokens([ids]))[0]
         torch.testing.assert_close(states[: len(ids)], alone, atol=1e-4, rtol=0)
@@ -147,7 +151,8 @@ def test_the_fast_copies_of_the_other_parts_agree_with_them(pipes, recipe, photo
     model, processor = pipes[recipe].model, pipes[recipe].processor
     inputs = processor(images=[photo, photo.resize((40, 90))], text=["A <mask>.", "A red dog is here."])
     parts, ran = TorchBackend(model, processor, "auto").fast_parts, []
-    twins = {model.get_submodule(name): part for name, part in parts.items()}  # as released `forward` takes them
+    own = dict(model.named_modules())
+    twins = {own[name]: part for name, part in parts.items() if name in own}  # as released `forward` takes them
     for twin in twins.values():
         twin.register_forward_hook(lambda twin, *_: ran.append(twin))
     with torch.no_grad():

@@ -27,9 +27,14 @@ def test_either_name_caps_the_instructions(monkeypatch, variable, cap, left):
 @pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="oneDNN's layers need an x86 CPU with AVX2")
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_without_the_private_operators_the_plain_layer_answers(monkeypatch, precision):
+    monkeypatch.setattr("modeling_octobert.model.precision.has_runtime", lambda: False)
     block, states = nn.Sequential(nn.Linear(32, 8)), torch.ones(3, 32)
     assert not isinstance(copy.copy(lowered(block, precision, plain=False)[0]), nn.Linear)
     for space in ("mkldnn", "onednn"):
         monkeypatch.setattr(torch.ops, space, SimpleNamespace())
     with pytest.warns(UserWarning, match="lacks oneDNN's operators"):
         assert torch.equal(lowered(block, precision, plain=False)(states), block(states))
+    for asked in ("int8", "auto"):
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+        with pytest.warns(UserWarning, match="float32 runs, not int8"):
+            assert choose_precision(asked, torch.device("cpu"), int8=True) == "float32"
