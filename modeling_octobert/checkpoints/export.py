@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from ..exported.backend import ExportBackend
 from ..exported.folder import TOKENIZER, WORD_LIST, ExportFolder, graph_name, write_manifest
@@ -44,7 +44,7 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
     backend, tokenizer = TorchBackend(model, processor), processor.tokenizer
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
     if listed := backend.vocabulary.listed:
-        save_file(listed._asdict(), folder / WORD_LIST)
+        (folder / WORD_LIST).write_bytes(save(listed._asdict()))
     pixels = model.recipe.pixels
     rule: Any = backend.box_rule
     settings = {

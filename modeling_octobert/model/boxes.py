@@ -58,16 +58,17 @@ def suppression_order(boxes_cxcywh: Tensor, scores: Tensor, max_iou: float, coun
 
     Returns their indices and whether each survived. Survivors come first, best first; suppressed boxes fill up.
     """
-    rows, last = torch.arange(len(scores), device=scores.device), scores.shape[1]
-    rank = scores.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-    # What a pick does to each box's rank: those that overlap it go behind all survivors, and itself behind those.
-    itself = torch.eye(last, dtype=torch.bool, device=scores.device)
-    overlapping = iou(boxes_cxcywh[:, None], boxes_cxcywh[:, :, None]) > max_iou
-    demoted = ((rank + last)[:, None] * overlapping).masked_fill(itself, 2 * last)
+    rank, last = scores.argsort(dim=1, descending=True, stable=True).argsort(dim=1), scores.shape[1]
+    suppressed = rank + last  # behind all survivors
+    low, high = to_xyxy(boxes_cxcywh).chunk(2, dim=-1)
+    edges, areas = torch.cat([-low, high], dim=-1).mT.contiguous(), _area(low, high)  # what all steps share of `iou`
     picks, places = [], []
     for _ in range(count):
-        place, pick = rank.min(dim=1)
+        place, pick = rank.min(dim=1, keepdim=True)
         picks.append(pick)
         places.append(place)
-        rank = rank.maximum(demoted[rows, pick])
-    return torch.stack(picks, dim=1), torch.stack(places, dim=1) < last
+        inner = edges.minimum(edges.gather(2, pick[:, None].expand(-1, 4, 1)))
+        both = (inner[:, :2] + inner[:, 2:]).clamp(min=0).prod(dim=1)
+        overlapping = both / (areas + areas.gather(1, pick) - both).clamp(min=_TINY) > max_iou
+        rank = rank.maximum(suppressed * overlapping).scatter(1, pick, 2 * last)
+    return torch.cat(picks, dim=1), torch.cat(places, dim=1) < last
