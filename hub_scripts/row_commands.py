@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from dataset_builder.sheets import Row
 from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line, runs_export
 from hub_scripts.result_sheets import Record, write_results
 from hub_scripts.row_files import in_batches, user_rows
+from hub_scripts.row_sharing import Answer, follow, is_first_process, joined, leading, process_count
 
 Result = dict[str, Any]
 
@@ -52,6 +54,29 @@ def add_row_arguments(parser: argparse.ArgumentParser, text: str, picture: str) 
 
 
 def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
+    if not (args.input and process_count() > 1):
+        return _run(args, command, lambda: partial(command.answer, _predictor(args)))
+    with joined(args.device), ExitStack() as stack:
+        answer = partial(command.answer, predictor := _predictor(args))
+        settings = {flag: getattr(args, flag, None) for flag in ("command", "image_size", "top_k", "drop_absent")}
+        settings |= {"model": _model_digest(args, predictor), "precision": predictor.backend.precision}
+        if is_first_process():
+            return _run(args, command, lambda: stack.enter_context(leading(answer, settings)), process_count())
+        follow(answer, settings)
+        return 0
+
+
+def _model_digest(args: argparse.Namespace, predictor: Any) -> str:
+    if runs_export(args):
+        return str(predictor.backend.folder["model_digest"])
+    from modeling_octobert.checkpoints.loading import folder_digest
+
+    source = predictor.backend.model.name_or_path
+    return folder_digest(source) if Path(source).is_dir() else source
+
+
+def _run(args: argparse.Namespace, command: RowCommand, start: Callable[[], Answer], processes: int = 1) -> int:
+    """`start` loads the model, once the arguments have been checked."""
     if args.input and args.input.is_dir() and args.text is None:
         args.photo, args.text, args.input = args.input, args.photo, None
     if args.input and (args.photo or any(command.asked.values())):
@@ -71,7 +96,8 @@ def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
     with ExitStack() as stack:
         sheet = args.output and stack.enter_context(new_file(args.output))  # a bad place is found before the work
         kept, failed = [], 0
-        for row, result in (_many if many else _one)(args, command, source):
+        answered = _many(args, command, source, start, processes) if many else _one(args, command, source, start)
+        for row, result in answered:
             failed += "error" in result
             if sheet:
                 kept.append((row.cells, [result] if "error" in result else command.records(result)))
@@ -84,7 +110,9 @@ def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
     return int(failed > 0)
 
 
-def _one(args: argparse.Namespace, command: RowCommand, file: Path) -> Iterator[tuple[Row, Result]]:
+def _one(
+    args: argparse.Namespace, command: RowCommand, file: Path, start: Callable[[], Answer]
+) -> Iterator[tuple[Row, Result]]:
     from octobert_onnx.model.photos import load_photo
     from octobert_onnx.utils.drawing import check_picture_name, save_picture
 
@@ -92,7 +120,7 @@ def _one(args: argparse.Namespace, command: RowCommand, file: Path) -> Iterator[
         check_picture_name(args.draw)
     try:
         photo = load_photo(file)
-        (result,) = command.answer(_predictor(args), [{"image": photo, "text": args.text} | command.asked])
+        (result,) = start()([{"image": photo, "text": args.text} | command.asked])
         if isinstance(result, Exception):
             raise result
     except (ValueError, OSError) as error:
@@ -105,18 +133,20 @@ def _one(args: argparse.Namespace, command: RowCommand, file: Path) -> Iterator[
     yield Row(1, "", {"image": args.photo, "text": args.text}, {}), result
 
 
-def _many(args: argparse.Namespace, command: RowCommand, source: Path) -> Iterator[tuple[Row, Result]]:
+def _many(
+    args: argparse.Namespace, command: RowCommand, source: Path, start: Callable[[], Answer], processes: int
+) -> Iterator[tuple[Row, Result]]:
     rows, folder = user_rows(source, ("image", "text")), source.is_dir()  # read once, since it may be a pipe
     if not (first := next(rows, None)):
         raise ValueError(f"{source}: has no {'photos' if folder else 'rows'}")
 
     from octobert_onnx.model.predictor import BATCH_ROWS
 
-    predictor, text = _predictor(args), {"text": args.text} if folder else {}
+    answer, text = start(), {"text": args.text} if folder else {}
     asked = text | command.asked if folder else {}
-    size = BATCH_ROWS if folder or source.is_file() else 1  # a pipe's writer may be waiting for the answer
+    size = processes * BATCH_ROWS if folder or source.is_file() else 1  # a pipe's writer may await the answer
     for batch in in_batches(chain([first], rows), size):
-        answers = iter(command.answer(predictor, [row.known | asked for row in batch if not row.fault]))
+        answers = iter(answer([row.known | asked for row in batch if not row.fault]))
         for row in batch:
             result = ValueError(row.fault) if row.fault else next(answers)
             if isinstance(result, Exception):

@@ -27,6 +27,7 @@ class ExportBackend:
     def __init__(self, folder: ExportFolder, precision: str = "auto") -> None:
         if precision not in ("auto", *PRECISIONS):
             raise ValueError(f"{folder.path}: an export runs in {' or '.join(PRECISIONS)}, not in {precision}")
+        self.folder = folder
         self.precision = folder["default_precision"] if precision == "auto" else precision
         self.processor, self.box_rule = ExportedProcessor(folder), FitRule(**folder["box_rule"])
         self.vocabulary = Vocabulary(

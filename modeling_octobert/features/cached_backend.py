@@ -47,7 +47,7 @@ def _settings(config: Any) -> dict[str, Any]:
     return {key: value for key, value in config.to_dict().items() if key not in _NOT_SETTINGS}
 
 
-def _text_key(input_ids: Sequence[int]) -> bytes:
+def text_key(input_ids: Sequence[int]) -> bytes:
     return np.array(input_ids, dtype="<i4").tobytes()
 
 
@@ -110,12 +110,10 @@ class CachedBackend(TorchBackend):
         """`share` is this process's number, and how many take part."""
         # Batches are fixed before the cache is consulted, so that a resumed run rounds as an unbroken one does.
         for rows in islice(_batches_of_one_length(captions), share[0], None, share[1]):
-            if missing := [ids for ids in rows if _text_key(ids) not in self.captions]:
+            if missing := [ids for ids in rows if text_key(ids) not in self.captions]:
                 batch = torch.tensor(missing, device=self.model.device)
                 states = super().encode_text(batch, torch.ones_like(batch)).half()
-                self.captions.update(
-                    {_text_key(ids): {"states": row} for ids, row in zip(missing, states, strict=True)}
-                )
+                self.captions.update({text_key(ids): {"states": row} for ids, row in zip(missing, states, strict=True)})
 
     def encode_photos(self, photos: Sequence[bytes | Image.Image]) -> list[PhotoFeatures]:
         self.add_photos(photos)
@@ -135,4 +133,4 @@ def read_photos(regions: TensorStore, keys: Iterable[bytes]) -> PhotoFeatures:
 
 
 def read_captions(captions: TensorStore, rows: Iterable[Sequence[int]]) -> Tensor:
-    return pad_sequence([captions[_text_key(ids)]["states"] for ids in rows], batch_first=True).float()
+    return pad_sequence([captions[text_key(ids)]["states"] for ids in rows], batch_first=True).float()

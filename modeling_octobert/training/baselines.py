@@ -114,7 +114,7 @@ def _visual_bert(bert: Any, pairs: Pairs, detector: CachedBackend) -> Learner:
     for unused in (model.visual_bert.pooler, model.cls.seq_relationship):
         unused.requires_grad_(False)
 
-    examples = RegionExamples(pairs, cache_photos(detector.add_photos, pairs), detector.regions)
+    examples = RegionExamples(pairs, cache_photos(detector.add_photos, detector.regions, pairs), detector.regions)
     with torch.no_grad():
         model.region_scale.fit(region_inputs(examples.sample()["photo_features"], _REGIONS).flatten(0, 1))
         # Regions enter about as large as BERT's word embeddings, so that they do not drown its attention.

@@ -1,6 +1,5 @@
 """Makes a run's examples. Where both towers are frozen, their outputs are cached first."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
@@ -8,12 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelerate import PartialState
+from accelerate.utils import broadcast
 from tqdm.auto import tqdm
 
 from dataset_builder.prepared import load_split
 
 from ..checkpoints.loading import best_device
-from ..features.cached_backend import CachedBackend
+from ..features.cached_backend import CachedBackend, text_key
+from ..features.exchange import exchange
+from ..features.tensor_store import TensorStore
 from ..learning.background import set_background
 from ..model.dino_tower import DinoTower
 from ..model.modeling import OctoBertForGroundedMaskedLM
@@ -40,8 +42,10 @@ class Options(NamedTuple):
     used: Callable[[CompactExamples | PaperExamples], list[int]]  # the examples that the run will take
 
 
-def cache_photos(add: Callable[[list[bytes]], None], pairs: Pairs, title: str = "Caching photos") -> list[bytes]:
-    """Returns each photo's key. Each process of a machine adds its share."""
+def cache_photos(
+    add: Callable[[list[bytes]], None], store: TensorStore, pairs: Pairs, title: str = "Caching photos"
+) -> list[bytes]:
+    """Returns each photo's key. Each process adds its share to `store`, and each machine then has all."""
     rank, ranks = _share()
     keys: list[bytes] = []
     with tqdm(total=len(pairs.images), desc=title, unit="photo", disable=rank > 0) as progress:
@@ -51,23 +55,28 @@ def cache_photos(add: Callable[[list[bytes]], None], pairs: Pairs, title: str = 
             if index % ranks == rank:
                 add(files)
             progress.update(len(files))
-    PartialState().wait_for_everyone()
+    exchange(store, keys)
     return keys
 
 
 def _share() -> tuple[int, int]:
-    return PartialState().local_process_index, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return PartialState().process_index, PartialState().num_processes
 
 
 def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[CompactExamples, TorchBackend]:
     """Fill the cache and, for a fresh model, what chooses its regions, its words and the scales of its inputs."""
     backend = CachedBackend(model, pairs.processor, options.cache, options.precision)
-    if options.fresh and isinstance(model.vision_tower, DinoTower):
-        set_region_head(backend, cache_photos(backend.add_patches, pairs), pairs.annotations)
-    elif options.fresh:
-        set_word_list(backend, pairs.annotations)
-        fit_ranker(model.vision_tower, backend.patches, cache_photos(backend.add_patches, pairs), pairs.annotations)
-    keys = cache_photos(backend.add_photos, pairs, "Caching regions")
+    if options.fresh:
+        if not isinstance(model.vision_tower, DinoTower):
+            set_word_list(backend, pairs.annotations)
+        keys = cache_photos(backend.add_patches, backend.patches, pairs)
+        if isinstance(model.vision_tower, DinoTower):
+            set_region_head(backend, keys, pairs.annotations)
+        else:
+            fit_ranker(model.vision_tower, backend.patches, keys, pairs.annotations)
+        for fitted in model.vision_tower.fitted().values():  # other processors may have fitted it a little otherwise
+            broadcast(fitted)
+    keys = cache_photos(backend.add_photos, backend.regions, pairs, "Caching regions")
     described = options.augmented and model.config.grounding and model.open_vocabulary
     descriptions = describe(pairs.annotations, len(pairs)) if described else []
     examples = CompactExamples(pairs, keys, backend.regions, backend.captions, descriptions)
@@ -77,9 +86,9 @@ def _cached_examples(model: Model, pairs: Pairs, options: Options) -> tuple[Comp
         remaining = (masked for index, masked in enumerate(examples.maskings()) if index in wanted)
         while window := list(islice(remaining, _CAPTION_WINDOW)):
             backend.add_captions([masked.input_ids for masked in window], _share())
+            exchange(backend.captions, (text_key(masked.input_ids) for masked in window))
             labels.update(token for masked in window for token in masked.labels if token != IGNORED)
             progress.update(len(window))
-    PartialState().wait_for_everyone()
 
     if options.fresh:
         sample = examples.sample(used)

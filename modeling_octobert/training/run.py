@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from dataset_builder.prepared import data_identity, load_split, read_manifest
 
 from ..checkpoints.budget import write_budget
 from ..utils.environment import environment
+from ..utils.processes import check_alike
 from .arguments import deciding_settings, global_batch_size
+from .checkpoint_copy import checkpoint_here
 from .learner import Learner
 from .run_folder import RunFolder
 from .schedule import Schedule
@@ -46,14 +49,16 @@ def train(
     elif tune_photos:
         tune = tune.select(range(min(tune_photos, len(tune))))
 
-    run = RunFolder(output_dir)
-    try:
+    check_alike({"data": manifest["fingerprint"], "model to start from": settings.get("init_from")})
+    with ExitStack() as stack:
+        stack.callback((run := RunFolder(output_dir)).release)
         checkpoint = _claim(
             run,
             {**settings, "data": manifest["fingerprint"], **deciding_settings(args), **environment(args.device)},
             overwrite,
             args,
         )
+        checkpoint = stack.enter_context(checkpoint_here(checkpoint, output_dir))
         set_seed(args.seed)
         learner = make_learner(rows, checkpoint)
         schedule = Schedule(learner.examples, global_batch_size(args), args.max_steps, args.seed)
@@ -91,8 +96,6 @@ def train(
                 run.publish(save)
         trainer.close()
         return finished
-    finally:
-        run.release()
 
 
 def _claim(run: RunFolder, identity: dict[str, Any], overwrite: bool, args: TrainingArguments) -> str | None:
