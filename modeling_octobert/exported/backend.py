@@ -1,6 +1,7 @@
 """Runs an export's graphs with ONNX Runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .folder import PRECISIONS, WORD_LIST, ExportFolder, graph_name
 from .processor import ExportedProcessor
 
 Features = dict[str, np.ndarray]
+Graph = Callable[..., Features]
 
 
 class ExportBackend:
@@ -29,19 +31,23 @@ class ExportBackend:
             raise ValueError(f"{folder.path}: an export runs in {' or '.join(PRECISIONS)}, not in {precision}")
         self.folder = folder
         self.precision = folder["default_precision"] if precision == "auto" else precision
-        self.processor, self.box_rule = ExportedProcessor(folder), FitRule(**folder["box_rule"])
+        with ThreadPoolExecutor() as pool:  # loading is most of the first answer's time
+            parts = pool.map(self._open, [*folder["photo_parts"], "caption"])
+            self.processor, self.box_rule = ExportedProcessor(folder), FitRule(**folder["box_rule"])
+            *self.photo_parts, self.caption_part = parts
         self.vocabulary = Vocabulary(
             self.processor.tokenizer, folder["num_tokens"], folder["learned_words"], _listed(folder), folder["plurals"]
         )
-        self.photo_parts = [self._open(folder, part) for part in folder["photo_parts"]]
-        self.caption_part = self._open(folder, "caption")
 
-    def _open(self, folder: ExportFolder, part: str) -> Any:
-        file = folder.file(name := graph_name(part, self.precision))
-        folder.file(f"{name}.data")
+    def open_graph(self, file: str) -> Graph:
+        return Session(file)
+
+    def _open(self, part: str) -> Graph:
+        file = self.folder.file(name := graph_name(part, self.precision))
+        self.folder.file(f"{name}.data")
         try:
-            return Session(file)
-        except OSError:
+            return self.open_graph(file)
+        except (OSError, ImportError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ValueError(f"{file}: ONNX Runtime cannot load it ({error})") from error

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -163,3 +163,37 @@ def fold(block: nn.Module) -> None:
         first.weight, first.bias = (nn.Parameter(_QUICK_GELU * p.detach(), False) for p in first.parameters())
         second.weight = nn.Parameter(second.get_parameter("weight").detach() / _QUICK_GELU, False)
         block.activation_fn = nn.SiLU(inplace=True)
+
+
+class PatchProducts(nn.Module):
+    """A convolution whose patches do not overlap, as one product."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        height, width = self.weight.shape[2:]
+        patches = pixels.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 1, 4, 5).flatten(3)
+        return functional.linear(patches, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def fits(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
+        plain = (0, 0), (1, 1), 1
+        return (
+            isinstance(layer, nn.Conv2d)
+            and layer.kernel_size == layer.stride != (1, 1)
+            and (layer.padding, layer.dilation, layer.groups) == plain
+        )
+
+
+def remember_positions(embeddings: Any) -> None:
+    """A vision tower would resize its table of positions for each photo."""
+    resize, last = embeddings.interpolate_pos_encoding, dict[tuple[int, int], Tensor]()
+
+    def remembered(states: Tensor, height: int, width: int) -> Tensor:
+        if (height, width) not in last:
+            last[height, width] = resize(states, height, width)
+        return last[height, width]
+
+    embeddings.interpolate_pos_encoding = remembered

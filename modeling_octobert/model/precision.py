@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from .fast_layers import Int8Linear, PackedLinear, beyond_avx2, fold
+from .fast_layers import Int8Linear, PackedLinear, PatchProducts, beyond_avx2, fold, remember_positions
 from .onnx_layers import OnnxLinear, has_runtime, join_layers
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
@@ -90,9 +90,13 @@ def with_parts(module: Module, parts: Mapping[str, nn.Module]) -> Module:
 
 def _lower_to_onnx(block: nn.Module) -> None:
     join_layers(block)
+    if hasattr(block, "interpolate_pos_encoding"):
+        remember_positions(block)
     for name, layer in block.named_children():
         if isinstance(layer, nn.Linear):
             setattr(block, name, OnnxLinear(layer))
+        elif PatchProducts.fits(layer):
+            setattr(block, name, PatchProducts(layer))
         else:
             _lower_to_onnx(layer)
 

@@ -89,11 +89,9 @@ class TorchBackend:
         model = self.model
         if self._plain or model.dtype != torch.float32:
             return {}
-        # With a word list, two tables of words are read whole for each caption.
-        layers, precision = (
-            word_layers(model),
-            "int8" if self.precision == "int8" and model.open_vocabulary else "float32",
-        )
+        # The tables of words are read whole for each caption.
+        few_bits = self.precision == "int8" and (self.onnx or model.open_vocabulary)
+        layers, precision = word_layers(model), "int8" if few_bits else "float32"
         parts = {name: self._lowered(nn.Sequential(layer), precision)[0] for name, layer in layers.items()}
         if model.recipe.reads_grid:
             bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {

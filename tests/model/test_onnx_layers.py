@@ -38,6 +38,10 @@ def test_a_towers_layers_run_as_one_graph_and_agree_with_it(name):
     assert OnnxLayers in kinds(fast) - kinds(tower)
     assert 0 < error(fast(inputs)[0], tower(inputs)[0]) < 0.015
     assert torch.equal(fast(inputs[1:])[0], fast(inputs)[0][1:])
+    if name != "roberta":
+        for side in (48, 24, 48):  # other sizes than its own
+            photos = torch.randn(1, 3, side, side)
+            assert error(*(one(photos, interpolate_pos_encoding=True)[0] for one in (fast, tower))) < 0.015
 
 
 def test_unknown_layers_are_lowered_one_by_one():

@@ -15,7 +15,7 @@ class OctoBert(System):
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.processor, backend = predictor, predictor.processor, predictor.backend
         self.about = {"precision": backend.precision}
-        if recipe := getattr(backend.model.config, "recipe", None):
+        if hasattr(backend, "model") and (recipe := getattr(backend.model.config, "recipe", None)):
             self.about = {"recipe": recipe, **self.about}
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
