@@ -114,7 +114,7 @@ def test_the_rows_before_an_overlong_line_are_answered(octobert, checkpoints, fl
     (file := tmp_path / "rows.jsonl").write_text(f"{row}\n" * count + "x" * (MAX_TEXT_BYTES + 1))
     status, out, err = octobert("predict", "--input", file, "--json", "--model", checkpoints["compact"])
     assert status == 1 and f"line {count + 1}: is longer" in err
-    assert ["masks" in json.loads(line) for line in out.splitlines()] == [True] * count
+    assert ["masks" in json.loads(line) for line in out.splitlines()] == [True] * count + [False]
 
 
 def test_the_default_path_answers_nearly_as_the_exact_one_with_or_without_a_mask(pipes, recipe, photo):
@@ -150,7 +150,9 @@ def test_the_fast_copies_of_the_other_parts_agree_with_them(pipes, recipe, photo
     monkeypatch.setattr(fast_layers, "_VOCABULARY", 100)
     model, processor = pipes[recipe].model, pipes[recipe].processor
     inputs = processor(images=[photo, photo.resize((40, 90))], text=["A <mask>.", "A red dog is here."])
-    parts, ran = TorchBackend(model, processor, "auto").fast_parts, []
+    backend = TorchBackend(model, processor, "auto")
+    backend.precision = "float32"  # with the faster layers
+    parts, ran = backend.fast_parts, []
     own = dict(model.named_modules())
     twins = {own[name]: part for name, part in parts.items() if name in own}  # as released `forward` takes them
     for twin in twins.values():
