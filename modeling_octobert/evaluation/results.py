@@ -52,7 +52,10 @@ class Results:
 
     def judge(self, test: str) -> str:
         """The name of whatever said that a phrase is present."""
-        return self.locator + ", by its best box's score" * any(case.get("by_box_score") for case in self.sets[test])
+        cases = self.sets[test]
+        scored = sum(bool(case.get("by_box_score")) for case in cases)
+        some = f" for {scored:,} of {len(cases):,}" * (scored < sum(bool(case.get("boxes", True)) for case in cases))
+        return self.locator + f", by its best box's score{some}" * (scored > 0)
 
     def cases(self, test: str) -> str:
         """Their fingerprint, which the first release did not write."""

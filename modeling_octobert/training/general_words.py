@@ -19,19 +19,19 @@ from ..features.cached_backend import CachedBackend
 from ..features.masking import FUNCTION_WORDS
 from ..model.captions import capitalized
 from ..model.configuration import OctoBertConfig
-from ..model.naming import first_coefficients
+from ..model.naming import first_coefficients, set_counts
 from ..model.open_vocabulary import OpenVocabulary
 from ..model.precision import lowered
 from ..model.tower_weights import stock_weights
 from ..model.word_list import MAX_WORD_TOKENS, STAND_INS, extend_hashes
 
 WORDS = Path(__file__).with_name("words.tsv")
+UNTRAINED_BIAS = -2.0  # so that training hardly needs to teach the head to avoid the words that it never meets
 
 _MIN_USES = 3  # of a word that only the training phrases have
 _RARE_PRIOR = -16.0
 _STAND_IN_PRIOR = -13.0  # rarer words are no use, since RoBERTa hardly knows where they fit
 _PHRASE_NOUNS = 300
-_UNTRAINED_BIAS = -2.0  # so that training hardly needs to teach the head to avoid the words that it never meets
 
 
 class Entry(NamedTuple):
@@ -109,9 +109,9 @@ def set_token_bias(model: Any, labels: Counter[int], text_states: Tensor) -> Non
     chunks = text_states.to(model.device).split(256)
     expected = sum(model.text_tower.lm_head(states).softmax(dim=1).sum(dim=0) for states in chunks)
     expected = expected * counts.sum() / max(1, len(text_states))
-    trait("bias")[:tokens] = ((counts + 0.5) / (expected + 0.5)).log() + _UNTRAINED_BIAS * (counts == 0)
+    trait("bias")[:tokens] = ((counts + 0.5) / (expected + 0.5)).log() + UNTRAINED_BIAS * (counts == 0)
     trait("log_count")[:tokens] = trait("log_count")[:tokens].maximum(counts.log1p())
-    trait("untrained").copy_(trait("log_count") == 0)
+    set_counts(model.open_vocabulary.naming.traits, trait("log_count"))
 
 
 def _phrase_words(rows: Iterable[dict[str, Any]]) -> tuple[Counter[str], Counter[str]]:
@@ -171,6 +171,7 @@ def _set_traits(vocabulary: OpenVocabulary, columns: dict[int, Form], uses: Coun
     trait("one").fill_(1)
     trait("unlisted").copy_(vocabulary.word_list.column_rows == 0)
     trait("long")[long] = 1
+    trait("compound")[places] = torch.tensor([float(" " in form.text) for form in forms])
     trait("thing")[places] = torch.tensor([float(form.entry.thing) for form in forms])
     trait("plural")[places] = torch.tensor([float(form.text != form.entry.word) for form in forms])
     trait("prior")[places] = torch.tensor([form.entry.log_prior + 12 for form in forms])

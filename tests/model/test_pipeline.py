@@ -163,11 +163,12 @@ def test_recent_photos_are_remembered_by_content_up_to_a_bound(pipe):
     with pipe.model.vision_tower.register_forward_hook(lambda *_: calls.append(1)):
         assert ask(0) == ask(0)
         assert len(calls) == 1
-        ask(0, (4, 8))
-        assert len(calls) == 2
+        tall = ask(0, (4, 8))["masks"][0]["boxes"]  # squashed, it is the same photo, but its boxes are its own
+        assert len(calls) == 1 and max(found["box"]["xmax"] for found in tall) <= 4
+        assert tall != ask(0)["masks"][0]["boxes"]
         for grey in [*range(1, 33), 0]:
             ask(grey)
-        assert len(calls) == 35
+        assert len(calls) == 34
 
 
 def test_a_pipeline_in_half_precision_can_be_saved(checkpoints, tmp_path):

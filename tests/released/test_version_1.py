@@ -34,7 +34,10 @@ def as_then(now, then):
 
 
 def assert_same(now, then):
-    assert as_then(now, then) == tree_map_only(float, lambda x: pytest.approx(x, rel=2e-3, abs=1e-5), then)
+    def near(number):  # another processor's rounding moves a rank of billions by thousands
+        return pytest.approx(number, rel=2e-3, abs=1e-5) if isinstance(number, float) or number > 10**6 else number
+
+    assert as_then(now, then) == tree_map_only((float, int), near, then)
 
 
 def read(file):

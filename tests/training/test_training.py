@@ -59,7 +59,7 @@ def train(octobert, pretrain_flags, tmp_path):
 def test_compact_learns_the_toy_world(train):
     folder = train("compact", "model", "--max_steps", 120, "--per_device_train_batch_size", 16, "--eval_on_start")
     before, after = [entry for entry in history(folder) if "eval_log_ppl" in entry]
-    assert after["eval_log_ppl"] < before["eval_log_ppl"] - 1  # a random frozen head allows little more
+    assert after["eval_log_ppl"] < before["eval_log_ppl"] - 0.7  # it starts from the words' frequencies
     assert after["eval_iou_all"] > before["eval_iou_all"] + 0.1
 
 
@@ -94,6 +94,7 @@ def test_without_grounding_there_is_no_alignment_loss(train, recipe):
         "loss_mlm",
         "loss_l1",
         "loss_giou",
+        *["loss_phrase"] * (recipe == "compact"),
     }
 
 
@@ -233,11 +234,11 @@ def test_the_cache_matches_the_towers_and_cannot_go_stale(checkpoints, flickr, t
     assert check(OctoBertProcessor(processor.tokenizer, image_size=96)) == {"patches": 3, "regions": 5, "text": 2}
 
 
-def test_no_held_out_word_enters_the_concept_table(checkpoints):
+def test_training_never_meets_a_held_out_word(checkpoints):
     model, processor = load_checkpoint(checkpoints["compact"])
-    rows = model.embeddings.concept_of_token
-    known = {word: bool(rows[processor.tokenizer.encode(word)[1]]) for word in (" dog", " pizza")}
-    assert known == {" dog": True, " pizza": False}
+    counts = model.open_vocabulary.naming.trait("log_count")
+    met = {word: bool(counts[processor.tokenizer.encode(word)[1]]) for word in (" dog", " pizza")}
+    assert met == {" dog": True, " pizza": False}
 
 
 def test_fixed_maskings_mask_each_content_word_whole(pipe):
