@@ -12,10 +12,9 @@ from .entries import as_list, box_frame, checked_caption, fields, fitted_box, nu
 from .faults import Faults, brief
 from .file_errors import reading
 from .gova_words import fold, in_any_number
+from .limits import MAX_JSON_BYTES
 from .photo_files import PhotoFile, check_photo, note_absent
 from .records import Box
-
-MAX_JSON_BYTES = 2_000_000_000
 
 _Placed = tuple[str, Any]  # a record, after its place in the file
 

@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .faults import Faults, brief
+from .limits import MAX_BOXES, MAX_CHARACTERS, MAX_WORDS
 from .photo_files import PhotoFile, PhotoFinder
 from .records import CLASS_NAME, WORDS_ALONE, AnnotatedPhrase, Box
-
-MAX_WORDS = 254  # the model reads 256 tokens, two of them its own, and a word is at least one
-MAX_CHARACTERS = 25_600
-MAX_BOXES = 500  # of a caption
 
 TEMPLATE = "A photo of the {}."  # "a" or "an" would give the name's first sound away
 SPLITS = {

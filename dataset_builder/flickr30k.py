@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 from .entries import check_box_count, checked_caption
 from .faults import Faults, brief
 from .file_errors import reading
+from .limits import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES
 from .photo_files import check_photo, files_below, note_absent
 from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Box
 from .subset import SUBSET, subset_ids
@@ -21,8 +22,6 @@ from .text_files import list_rows, read_small
 
 SPLIT_LISTS = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
-MAX_ARCHIVE_BYTES = 100_000_000  # the real archive has 26 MB, and 71 MB unpacked
-MAX_UNPACKED_BYTES = 1_000_000_000
 
 _PHRASE = re.compile(r"\[/EN#(\d+)((?:/[^\s/\[\]]+)+) +([^\s\[\]](?:[^\[\]]*[^\s\[\]])?) *\]")
 

@@ -21,6 +21,7 @@ PAPER_UNSEEN_WORDS = tuple(
 # Ours: each is one RoBERTa token and is boxed in 50 to 85 photos of the 8k subset.
 SUBSET_UNSEEN_WORDS = tuple("bed bird bridge camera chair flowers fountain leash scarf stairs vest window".split())
 
+# The paper keeps nouns and adjectives by a tagger. Inside a noun phrase, nearly all else is in these closed classes.
 FUNCTION_WORDS = frozenset(
     """an the this that these those some any no other others another each every either neither both all such same own
     many much more most few fewer less least several various multiple numerous lot lots half

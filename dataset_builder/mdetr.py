@@ -23,10 +23,9 @@ from .entries import (
 )
 from .faults import Faults, brief
 from .file_errors import reading as reading_file
+from .limits import MAX_JSON_BYTES
 from .photo_files import PhotoFile, note_absent
 from .records import AnnotatedPhrase, Box
-
-MAX_JSON_BYTES = 2_000_000_000
 
 _Placed = tuple[str, Any]  # a record, after its place in the file
 

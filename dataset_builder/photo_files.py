@@ -12,6 +12,7 @@ from typing import NamedTuple
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .faults import brief
+from .limits import MAX_PHOTO_BYTES, MAX_PIXELS, MAX_SIDE
 
 try:
     from pillow_heif import register_heif_opener
@@ -21,9 +22,6 @@ else:
     register_heif_opener()
     _HEIC_ADVICE = ""
 
-MAX_PIXELS = 120_000_000  # this and the next are the model's limits too
-MAX_SIDE = 65_535
-MAX_PHOTO_BYTES = 500_000_000
 
 _SUFFIXES = frozenset(".avif .bmp .gif .heic .heif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
 _TOO_LARGE = f"the limit is {MAX_PIXELS // 10**6} megapixels, and {MAX_SIDE} pixels a side; make it smaller"

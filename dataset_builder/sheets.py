@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .faults import brief
 from .folders import new_file
+from .limits import MAX_ROW_LINES, MAX_TITLE_LINES
 from .text_files import Line, checked_line, json_row, read_lines
 
 Columns = Mapping[str, Sequence[str]]  # each name of ours, and the others that users give its column
@@ -27,8 +28,6 @@ COLUMNS: Columns = {
 }
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
-MAX_TITLE_LINES = 50  # above the header
-MAX_ROW_LINES = 100  # of a row whose cells hold line breaks
 
 _SEPARATORS = ",\t;|"
 _NUMBER = re.compile(r" *[+-](\d+|\d*[.,]\d+)([eE][+-]?\d+)?")

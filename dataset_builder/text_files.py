@@ -11,9 +11,9 @@ from typing import Any
 
 from .faults import brief
 from .file_errors import NOT_UTF8, reading
+from .limits import MAX_TEXT_BYTES
 
-MAX_TEXT_BYTES = 10_000_000  # of a row, a list, or one photo's annotation file
-_MAX_SKIPPED = 100  # times that, of one line; then the file is given up
+_MAX_SKIPPED = 100  # times the limit, of one line; then the file is given up
 
 Line = tuple[int, str]  # after its number
 

@@ -14,12 +14,12 @@ from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_N
 
 from ..exported.folder import is_export
 from ..model.configuration import OctoBertConfig, patch_config
+from ..model.limits import MAX_IMAGE_SIZE
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained")
 NAIVE_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained_naive")
-MAX_IMAGE_SIZE = 2048
 
 _PROCESSOR_FILES = (PROCESSOR_NAME, "tokenizer.json", "tokenizer_config.json")  # without one, defaults would run
 

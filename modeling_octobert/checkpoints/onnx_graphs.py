@@ -15,8 +15,8 @@ from onnxscript import opset20 as op
 from onnxscript import optimizer
 from torch import nn
 
-from ..model.captions import MAX_TOKENS
 from ..model.int8_graph import OPSET, RUNTIME, Int8Graph
+from ..model.limits import MAX_TOKENS
 from .onnx_parts import Part
 
 _SCOPES = "pkg.torch.onnx.name_scopes"

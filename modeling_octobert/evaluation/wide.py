@@ -6,22 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dataset_builder.gova_words import fold, in_any_number
+from dataset_builder.gova_words import FUNCTION_WORDS, fold, in_any_number
 
 MIN_PHOTOS = 5  # not cases: the captions of one photo stand or fall together
 MAX_CASES = 80  # the paper's quota
 
-# The paper keeps nouns and adjectives by a tagger. Inside a noun phrase, nearly all else is in these closed classes.
-_FUNCTION_WORDS = frozenset(
-    """an the this that these those some any no other others another each every either neither both all such same own
-    many much more most few fewer less least several various multiple numerous lot lots half
-    one two three four five six seven eight nine ten eleven twelve twenty dozen dozens hundred hundreds
-    my your his her its our their me you he him she it we us they them himself herself itself themselves
-    someone somebody something anyone anything everyone everything nothing who whom whose which what where there
-    of in on at with without to for from by as into onto over under up down off out about around through near
-    above below behind between across along and or but while if than not very too so
-    is are was were be been being has have had do does""".split()
-)
 _WHOLE_WORD = re.compile(r"(?<![\w'\u2019-])[^\W\d_]{2,}(?![\w-])")
 
 Row = Mapping[str, Any]
@@ -53,6 +42,6 @@ def _candidates(caption: Row) -> Iterator[dict[str, Any]]:
         for match in _WHOLE_WORD.finditer(caption["text"]):
             word, (start, end) = match[0], match.span()
             boxed = phrase["boxes"] and phrase["start"] <= start and end <= phrase["end"]
-            if boxed and word.islower() and word not in _FUNCTION_WORDS and word not in taken:
+            if boxed and word.islower() and word not in FUNCTION_WORDS and word not in taken:
                 taken.add(word)
                 yield {"word": word, "start": start, "end": end, "boxes": phrase["boxes"]}

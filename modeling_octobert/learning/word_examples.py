@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from ..model.captions import MASK, Span
+from ..model.limits import MAX_EXAMPLES, MAX_WORD_CHARACTERS
 from ..model.photos import load_photo
 from ..model.plurals import plural
 from ..model.processing import OctoBertProcessor
 
 logger = logging.getLogger(__name__)
 
-MAX_EXAMPLES = 1000  # of one word
-MAX_WORD_CHARACTERS = 100
 KEYS = ("image", "text", "word", "counter", "box", "point")
 
 _NEGATION = r"(?:\b(?:not|no|never|neither|nor|without|non|cannot|isnt|unlike|instead of)\b|n\s?['\u2019]t\b)"

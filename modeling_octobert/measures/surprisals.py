@@ -7,7 +7,8 @@ import torch
 
 from dataset_builder.faults import brief
 
-from ..model.captions import MAX_MASKS, Caption
+from ..model.captions import Caption
+from ..model.limits import MAX_MASKS
 from ..model.predictor import EncodedPhoto, Predictor
 from ..model.rows import ask
 from ..model.vocabulary import find_word

@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-MAX_TOKENS = 256  # of a caption, with <s> and </s>: the paper's position head has 255 places and "no object"
+from .limits import MAX_CHARACTERS, MAX_MASKS, MAX_TOKENS
+
 MASK = re.compile(r"<mask>|\[mask\]", re.IGNORECASE)
-MAX_CHARACTERS = 100 * MAX_TOKENS  # refused before tokenising
-MAX_MASKS = 32  # each keeps a score for the whole vocabulary, in a pass for each target
 
 Span = tuple[int, int]
 

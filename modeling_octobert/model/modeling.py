@@ -12,10 +12,10 @@ from torch.nn import functional
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
-from .captions import MAX_TOKENS
 from .configuration import OctoBertConfig, find_recipe
 from .layers import Attention, Encoder, Layer, ObjectDecoder, TextDecoder
 from .lexicon import Lexicon
+from .limits import MAX_TOKENS
 from .look_tower import look_at, look_tower
 from .looks import object_looks
 from .loss import checked_targets, count_targets, loss_and_terms

@@ -9,8 +9,8 @@ from torch.nn import functional
 from transformers import PreTrainedConfig, ResNetConfig, RobertaModel
 
 from .box_rules import PositionRule
-from .captions import MAX_TOKENS
 from .layers import LayerStyle, padding_bias
+from .limits import MAX_TOKENS
 from .paper_loss import WEIGHTS, paper_box_losses
 from .recipe import Pixels, Recipe, TrainingDefaults
 from .resnet_tower import ResNetTower

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from .limits import MAX_PIXELS, MAX_SIDE
+
 try:  # transformers lets a checkpoint's code lack what it imports in a `try`
     from pillow_heif import register_heif_opener
 except ImportError:
@@ -18,8 +20,6 @@ else:
     register_heif_opener()
     _HEIC_ADVICE = ""
 
-MAX_PIXELS = 120_000_000  # a phone's 108 megapixels fit
-MAX_SIDE = 65_535
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -14,11 +14,9 @@ from transformers.dynamic_module_utils import custom_object_save
 from .boxes import to_cxcywh
 from .captions import Caption, encode_caption
 from .configuration import find_recipe
+from .limits import MAX_ASPECT, MAX_BOXES
 from .photos import load_photo
 from .pipeline import GroundedFillMaskPipeline
-
-MAX_ASPECT = 12  # for `paper`, whose input grows with the long side
-MAX_BOXES = 500  # of a caption
 
 
 class OctoBertProcessor(ProcessorMixin):

@@ -8,10 +8,8 @@ from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
-from .captions import MAX_CHARACTERS, Caption, Mask, Span, check_length, word_ids
-
-MAX_SCORED_TOKENS = 32  # of a target or a candidate; each stands behind a mask, which scores the whole vocabulary
-MAX_CANDIDATES = 1000
+from .captions import Caption, Mask, Span, check_length, word_ids
+from .limits import MAX_CANDIDATES, MAX_CHARACTERS, MAX_SCORED_TOKENS
 
 _NAME_WORDS = 3
 _TRIMMED = re.compile(r"\S(.*\S)?")

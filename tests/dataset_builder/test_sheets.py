@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from dataset_builder.limits import MAX_TEXT_BYTES
 from dataset_builder.sheets import cell_list, read_rows, write_sheet
-from dataset_builder.text_files import MAX_TEXT_BYTES
 
 CLEAN = [{"image": "a.jpg", "text": 'A "red", café; <mask>.'}, {"image": "b.jpg", "text": "Two"}]
 QUOTED = '"A ""red"", café; <mask>."'

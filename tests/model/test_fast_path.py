@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from dataset_builder.text_files import MAX_TEXT_BYTES
+from dataset_builder.limits import MAX_TEXT_BYTES
 from modeling_octobert import GroundedFillMaskPipeline
 from modeling_octobert.checkpoints.loading import load_checkpoint
 from modeling_octobert.model import fast_layers, precision
