@@ -33,7 +33,7 @@ setup(
         include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts", "octobert_onnx"]
     ),
     package_data={
-        "modeling_octobert": ["pretrained/*", "demo/photos/*", "training/words.*"],
+        "modeling_octobert": ["pretrained/*", "pretrained_naive/*", "demo/photos/*", "training/words.*"],
         "grounded_perplexity": ["README.md"],
     },
     cmdclass={"build_py": BuildWithCard},

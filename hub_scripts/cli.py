@@ -55,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _quieten_libraries()
     try:
+        _find_naive(args)
         if not getattr(args, "device", None) or runs_export(args):
             return args.run(args)
         with import_module("modeling_octobert.checkpoints.loading").using_device(args.device):
@@ -77,6 +78,13 @@ def runs_export(args: argparse.Namespace) -> bool:
     from octobert_onnx.exported.folder import is_export
 
     return args.command == "predict" and bool(args.model) and is_export(args.model)
+
+
+def _find_naive(args: argparse.Namespace) -> None:
+    """Wherever a command takes a model, "naive" is the shipped one, unless a folder has that name."""
+    for name in ("model", "init_from", "detector", "localizer"):
+        if getattr(args, name, None) == "naive" and not os.path.isdir("naive"):
+            setattr(args, name, import_module("modeling_octobert").NAIVE_CHECKPOINT)
 
 
 def _quieten_libraries() -> None:

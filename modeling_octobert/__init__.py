@@ -3,7 +3,7 @@
 from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from .checkpoints.loading import DEFAULT_CHECKPOINT
+from .checkpoints.loading import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT
 from .learning.teaching import learn_word, learn_words
 from .learning.word_files import export_words, merge_words
 from .measures.embeddings import embed
@@ -17,6 +17,7 @@ from .utils.metric_shim import install_metric_shim as _install_metric_shim
 
 __all__ = [
     "DEFAULT_CHECKPOINT",
+    "NAIVE_CHECKPOINT",
     "GroundedFillMaskPipeline",
     "OctoBertConfig",
     "OctoBertForGroundedMaskedLM",

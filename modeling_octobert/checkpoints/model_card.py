@@ -1,4 +1,4 @@
-"""The card of a published model. Only the shipped model's has scores."""
+"""The card of a published model. Only the shipped models' have scores."""
 
 import json
 import re
@@ -10,6 +10,8 @@ from huggingface_hub import ModelCardData
 
 from ..model.configuration import TASK, OctoBertConfig
 from .loading import DEFAULT_CHECKPOINT
+
+_NAIVE_HEADING = "\n## The naive model\n"  # of the last section, which is that model's whole card
 
 _USE = """## Use
 
@@ -63,6 +65,8 @@ def shipped_card(config: OctoBertConfig, name: str) -> str:
     file = installed if installed.exists() else installed.parents[2] / installed.name
     # Links into the source repository would be dead on the Hub.
     text = re.sub(r"!?\[([^\]]*)\]\((?!https?:|#)[^)]*\)", r"\1", file.read_text(encoding="utf-8"))
+    compact, _, naive = text.partition(_NAIVE_HEADING)
+    text = f"# Model card: OctoBERT naive\n{naive}" if config.recipe == "naive" else compact
     return "\n".join([_header(config), text, _use(name)])
 
 

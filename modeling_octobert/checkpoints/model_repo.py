@@ -6,7 +6,7 @@ from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 from ..model.tower_weights import TOWERS
 from .budget import FILE, read_budget, write_budget
-from .loading import DEFAULT_CHECKPOINT, load_checkpoint
+from .loading import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT, load_checkpoint
 from .model_card import model_card, shipped_card
 
 OUTDATED = (FILE,)
@@ -16,7 +16,7 @@ def write_model(source: str, folder: Path, name: str) -> None:
     """Loaded and saved anew: the weights are checked, the code is this release's, and a run's other files stay out."""
     model, processor = load_checkpoint(source)
     save_portable(model, processor, source, folder)
-    if Path(source).resolve() == Path(DEFAULT_CHECKPOINT).resolve():
+    if Path(source).resolve() in (Path(DEFAULT_CHECKPOINT).resolve(), Path(NAIVE_CHECKPOINT).resolve()):
         card = shipped_card(model.config, name)
     else:
         card = model_card(model.config, name, read_budget(source))

@@ -29,7 +29,7 @@ NAIVE = COMPACT._replace(
     embeddings=lambda config, tower: RegionEmbeddings(config, tower.state_size),
     heads=NaiveHeads,
     training=COMPACT.training._replace(
-        arguments=COMPACT.training.arguments | {"max_steps": 2000, "learning_rate": 2e-3, "eval_steps": 1000}
+        arguments=COMPACT.training.arguments | {"max_steps": 1500, "learning_rate": 2e-3, "eval_steps": 500}
     ),
     fresh_settings={"word_head_size": 384},
     views=Views(dealt=2, kept=1),
