@@ -18,6 +18,7 @@ SHARE = 0.0024  # of the probability at old words' masks, which is what a row ma
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
 _STATE_PENALTY, _KNOWN_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
+_OPEN_APPEARANCE_PENALTY = 0.016  # with an open vocabulary; chosen with benchmarks/learning_settings.py
 _OWN_TOKEN_WEIGHT = 0.8
 _KNOWN_FROM_QUANTILE = 0.75
 _EMBEDDING_SAMPLE = 3000
@@ -47,8 +48,9 @@ def as_shots(sighting: Sighting, belief: Tensor, example: int) -> Shots:
 class Contrast:
     """The background, in coordinates where a plain penalty favours likely weights."""
 
-    def __init__(self, cases: Cases, vocabulary: nn.Linear) -> None:
+    def __init__(self, cases: Cases, vocabulary: nn.Linear, open_vocabulary: bool = False) -> None:
         self.cases, self.vocabulary = cases, vocabulary
+        self.appearance_penalty = _OPEN_APPEARANCE_PENALTY if open_vocabulary else _APPEARANCE_PENALTY
         self.mean = cases.features.mean(dim=0)
         width = vocabulary.in_features
         states, appearances = (cases.features - self.mean).tensor_split([width], dim=1)
@@ -93,7 +95,7 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
         elsewhere = contrast.own_log_probs(cases.features, cases.log_norms, tokens)
         if here.median() > elsewhere.quantile(_KNOWN_FROM_QUANTILE):
             own, prior, old_prior = _OWN_TOKEN_WEIGHT, _OWN_TOKEN_WEIGHT * here, _OWN_TOKEN_WEIGHT * elsewhere
-    strengths = (_KNOWN_STATE_PENALTY if own else _STATE_PENALTY, _APPEARANCE_PENALTY)
+    strengths = (_KNOWN_STATE_PENALTY if own else _STATE_PENALTY, contrast.appearance_penalty)
     penalty = torch.cat([b.new_full((len(b), 1), s) for b, s in zip(contrast.bases, strengths, strict=True)])
     scale = (math.sqrt(len(shares)) / penalty).sqrt()
 

@@ -127,7 +127,8 @@ def _check(model: Any, lessons: Lessons, method: str, add: bool, kind: str | Non
 
 
 def background_contrast(model: Any) -> Contrast:
-    return Contrast(model.lexicon.background.cases(), model.get_submodule(model.heads.vocabulary_layer))
+    layer = model.get_submodule(model.heads.vocabulary_layer)
+    return Contrast(model.lexicon.background.cases(), layer, model.open_vocabulary is not None)
 
 
 def bind(

@@ -30,7 +30,7 @@ class PhotoCase(NamedTuple):
         return self.case["start"], self.case["end"]
 
 
-def _items(data: str | os.PathLike[str], split: str, words: Sequence[str] | None = None) -> list[PhotoCase]:
+def photo_cases(data: str | os.PathLike[str], split: str, words: Sequence[str] | None = None) -> list[PhotoCase]:
     return [
         PhotoCase(row["photo_id"], photo, (row["width"], row["height"]), caption, case)
         for row in load_split(data, split) or []
@@ -62,16 +62,19 @@ class FewShotData:
     ) -> None:
         self.words = list(words)
         self._pool: dict[str, dict[str, list[PhotoCase]]] = {word: defaultdict(list) for word in words}
-        for item in (training := _items(data, "unseen_train", words)):
+        for item in (training := photo_cases(data, "unseen_train", words)):
             self._pool[item.case["word"]][item.photo_id].append(item)
         if tuning:
             for word, photos in self._pool.items():
                 kept = random.Random(word).sample(sorted(photos), min(TUNING_SHOTS, len(photos) // 2))
                 self._pool[word] = {photo_id: photos[photo_id] for photo_id in kept}
             teaching = {photo_id for photos in self._pool.values() for photo_id in photos}
-            self.new, self.seen = [item for item in training if item.photo_id not in teaching], _items(data, "tune")
+            self.new, self.seen = (
+                [item for item in training if item.photo_id not in teaching],
+                photo_cases(data, "tune"),
+            )
         else:
-            self.new, self.seen = _items(data, "unseen_test", words), _items(data, "seen_test")
+            self.new, self.seen = photo_cases(data, "unseen_test", words), photo_cases(data, "seen_test")
         drawn = sample({item.photo_id for item in self.seen}, seen_photos)
         self.seen = [item for item in self.seen if item.photo_id in drawn]
         if not self.seen:
