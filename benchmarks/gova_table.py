@@ -44,7 +44,7 @@ def coco_systems(shipped: Path) -> Systems:
     return {
         "octobert": ["--model", shipped],
         "no-vision-words": ["--model", shipped, "--no_vision_words"],
-        "larger": ["--model", shipped, "--image-size", "768"],
+        "larger": ["--model", shipped, "--image-size", "768", "--splits", "coco_classes", "coco_sides"],
         "roberta": ["--model", ROBERTA],
         "owlvit": ["--model", OWL_VIT],
         "siglip": ["--model", "google/siglip-base-patch16-224", "--splits", "coco_names", "coco_absence"],

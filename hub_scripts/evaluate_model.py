@@ -119,4 +119,4 @@ def _print_scores(scores: dict[str, Any]) -> None:
                     f"{name:<25}{values[unit]:>7}" + "".join(f"{cell(values, *keys):>12}" for keys in columns.values())
                 )
     if any(values.get("by_box_score") for values in scores.values()):
-        print("The system gives no probability of presence, so its best box's score stands in.")
+        print("Where the system gives no probability of presence, its best box's score stands in.")
