@@ -1,15 +1,16 @@
 """Reads the runs' figures, each with what its interval needs: its seeds, and its resamples of the photos."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from grounded_perplexity.scores import case_values
+from grounded_perplexity.scores import case_values, score_boxes
 from modeling_octobert.evaluation.intervals import Estimate, resampled
 from modeling_octobert.evaluation.results import SCORES, read_results
 
@@ -41,11 +42,16 @@ class Figure:
         return Estimate(self.value, self.value - float(below), self.value + float(above))
 
 
+def _values(case: Mapping[str, Any]) -> dict[str, float]:
+    """With the IoU of the best box alone, which no threshold moves."""
+    return case_values(case) | {"iou_first": score_boxes(case["boxes"][:1], case["gold_boxes"])["iou_all"]}
+
+
 @cache
 def _scores(folder: Path, test: str) -> dict[str, np.ndarray]:
     if not (folder / SCORES).exists():
         raise NotRun
-    return resampled(read_results(folder).sets[test], case_values)
+    return resampled(read_results(folder).sets[test], _values)
 
 
 def scored(folders: Sequence[Path], test: str, score: str) -> Figure:

@@ -21,7 +21,7 @@ START, END = "<!-- Written by benchmarks/replication, from here -->", "<!-- to h
 
 _SEEN, _UNSEEN = "seen_test", "unseen_test"
 _GPPL, _IOU = "log_gppl_all", "iou_all"
-_SCORES = {_GPPL: "log G-PPL", "log_ppl": "log PPL", "hr_at_1": "HR@1", _IOU: "IoU"}
+_SCORES = {_GPPL: "log G-PPL", "log_ppl": "log PPL", "hr_at_1": "HR@1", _IOU: "IoU", "iou_first": "IoU, best box"}
 _SHORT = {GROUNDED: "Short, grounded", WITHOUT: "Short, w/o G", FINE_TUNED: "Short, w/o G (FT)"}
 _METHODS = {"paper": "the paper's method", "binding": "binding"}
 _NEARLY = 0.05  # of IoU
@@ -75,6 +75,8 @@ def _claims(found: Figures) -> Iterator[Claim]:
     yield grounding("Grounding helps to learn seen words", _SEEN, _GPPL, -1)
     yield grounding("It helps to locate them", _SEEN, _IOU, 1)
     yield grounding("It helps to name them", _SEEN, "log_ppl", -1)
+    named = (partial(found.of, kind, _SEEN, "log_ppl") for kind in (GROUNDED, WITHOUT))
+    yield Claim("The same, against w/o G before its fine-tuning", "log_ppl", -1, None, *named)
     yield grounding("It helps to locate unseen words", _UNSEEN, _IOU, 1)
     located = partial(found.of, "naive", _UNSEEN, _IOU)
     yield Claim("Unseen words are located, against the best control", _IOU, 1, None, located, found.best_control)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dataset_builder.gova_words import SUBSET_UNSEEN_WORDS
 from hub_scripts.cli import main as octobert
 from modeling_octobert.evaluation import evaluate_system
 from modeling_octobert.evaluation.results import SCORES
@@ -18,10 +19,11 @@ SEEDS = (0, 1, 2)
 STEPS = NAIVE.training.arguments["max_steps"]
 CURVE_STEPS = (STEPS // 10, 3 * STEPS // 10, 6 * STEPS // 10, STEPS)
 SHORT_STEPS, FINE_TUNING_STEPS = 300, 75
+FINE_TUNING_RATE = 5e-4  # as chosen for compact, on the tuning split
 GROUNDED, WITHOUT, FINE_TUNED = "grounded", "without", "fine-tuned"
 CONTROLS = ("whole-photo", "top-region", "usual-box", "blank-caption")
 SHOTS, SEEN_PHOTOS = 8, 60
-NEW_WORDS = ("bed", "bird", "bridge", "camera", "chair", "flowers")  # the first half of the subset's words
+NEW_WORDS = SUBSET_UNSEEN_WORDS[:4]
 
 
 def _run(*arguments: Any) -> None:
@@ -58,10 +60,13 @@ class Runs:
 
     def comparison(self) -> None:
         for seed in SEEDS:
-            short = "--seed", seed, "--eval_strategy", "no", "--save_steps", SHORT_STEPS, "--max_steps"
-            self._train(f"{GROUNDED}-{seed}", *short, SHORT_STEPS)
-            start = self._train(f"{WITHOUT}-{seed}", *short, SHORT_STEPS, "--no_grounding")
-            self._train(f"{FINE_TUNED}-{seed}", *short, FINE_TUNING_STEPS, "--init_from", start)
+            quiet = "--eval_strategy", "no", "--save_steps", SHORT_STEPS
+            short = *quiet, "--seed", seed, "--max_steps", SHORT_STEPS
+            self._train(f"{GROUNDED}-{seed}", *short)
+            start = self._train(f"{WITHOUT}-{seed}", *short, "--no_grounding")
+            further = "--init_from", start, "--max_steps", FINE_TUNING_STEPS, "--learning_rate", FINE_TUNING_RATE
+            # With the same seed, it would meet its first batches again.
+            self._train(f"{FINE_TUNED}-{seed}", *quiet, *further, "--seed", seed + len(SEEDS))
             for kind in (GROUNDED, WITHOUT, FINE_TUNED):
                 self._evaluate(f"{kind}-{seed}")
 
@@ -74,9 +79,7 @@ class Runs:
         """Each seed's models are taught with that seed's photos."""
         for seed in SEEDS:
             for name in (f"{GROUNDED}-{seed}", f"{FINE_TUNED}-{seed}"):
-                flags = (
-                    f"--classes multi --names real --shots {SHOTS} --seeds {seed} --seen_photos {SEEN_PHOTOS}".split()
-                )
+                flags = f"--classes multi --names real --shots {SHOTS} --seeds {seed} --seen_photos {SEEN_PHOTOS}"
                 model = "--model", self.output / "models" / name, "--name", name
                 self._command("fewshot", "fewshot", *model, *flags.split(), "--words", *NEW_WORDS)
 

@@ -42,6 +42,7 @@ def test_the_page_gets_what_was_run_and_says_what_was_not(tmp_path):
             rng = random.Random(0)
             cases = [
                 {"split": split, "photo_id": str(photo), "word": "dog", "rank": 1, "log_ppl": log_ppl + seed / 10}
+                | {"boxes": [[0, 0, 1, 1], [0, 0, 2, 2]], "gold_boxes": [[0, 0, 2, 2]]}
                 | dict.fromkeys(["iou_all", "iou_any"], iou + rng.uniform(-0.3, 0.3))
                 for split in ("seen_test", "unseen_test")
                 for photo in range(20)
@@ -58,4 +59,5 @@ def test_the_page_gets_what_was_run_and_says_what_was_not(tmp_path):
 
     assert row("It helps to locate them").endswith("| 20.0 [20.0, 20.0] | replicates |")
     assert row("It helps to name them").endswith("| 2.10 against 1.10 | 1.00 [1.00, 1.00] | fails |")
+    assert row("Short, grounded").endswith("| 25.0 [25.0, 25.0] |")
     assert row("Unseen words are located").endswith("| not run |") and row("By binding").endswith("| not run |")
