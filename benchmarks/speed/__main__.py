@@ -10,7 +10,8 @@ from modeling_octobert.checkpoints.budget import processor_name
 from modeling_octobert.checkpoints.loading import best_device
 
 from .accuracy import accuracy
-from .answers import answers, avx2_only, start_up
+from .answers import answers, start_up
+from .back_ends import back_ends
 from .growth import growth
 from .measuring import Setting
 from .paper import paper
@@ -19,7 +20,7 @@ from .training import training
 
 PARTS = {
     "Answers": answers,
-    "Answers with AVX2 only": avx2_only,
+    "Back ends": back_ends,
     "Where the time goes": stages,
     "The cost of the fast path": accuracy,
     "Start-up": start_up,
@@ -30,7 +31,7 @@ PARTS = {
 PAGE = Path(__file__).parents[2] / "docs/tables/speed.md"
 _PREFACE = (
     "# Speed tables\n\nFrom `python -m benchmarks.speed`, on the 8k subset. [Speed](../speed.md) explains them. Times "
-    "with brackets are medians and quartiles.\n"
+    "with brackets are medians and quartiles. Under each section are its machine and release.\n"
 )
 
 
@@ -39,14 +40,20 @@ def main() -> None:
     parser.add_argument("--flickr30k", type=Path, required=True, help="the folder of Flickr30K Entities")
     parser.add_argument("--data", type=Path, required=True, help="that folder after `octobert prepare`")
     parser.add_argument("--work", type=Path, required=True, help="long parts resume from here; empty it to redo them")
+    parser.add_argument("--coco", type=Path, help="a COCO folder, for the cost of the fast path there too")
+    parser.add_argument(
+        "--photos", type=int, help="take at most this many, for answers, back ends, stages and accuracy"
+    )
     parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in PARTS.values()])
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    setting = Setting(options.flickr30k.resolve(), options.data.resolve(), options.work.resolve())
+    setting = Setting(
+        options.flickr30k.resolve(), options.data.resolve(), options.work.resolve(), options.coco, options.photos
+    )
 
     instructions = torch.backends.cpu.get_cpu_capability()
     machine = f"{processor_name(best_device())} ({instructions}), threads: {torch.get_num_threads()}"
-    machine += "".join(f"; {name} {version(name)}" for name in ("torch", "transformers"))
+    machine += "".join(f"; {name} {version(name)}" for name in ("octobert", "torch", "transformers", "onnxruntime"))
     for title, part in PARTS.items():
         if not options.only or part.__name__ in options.only:
             print(section := f"{title}\n\n{part(setting)}\n\n<sub>{machine}</sub>\n", flush=True)

@@ -10,7 +10,6 @@ from statistics import median, quantiles
 from typing import Any, NamedTuple
 
 OCTOBERT = (sys.executable, "-m", "hub_scripts.cli")
-AVX2_ONLY = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 # A child's peak starts at its parent's size, so a small process stands between the benchmark and what it measures.
 _WATCHER = """
@@ -25,6 +24,8 @@ class Setting(NamedTuple):
     flickr30k: Path
     data: Path  # prepared from it
     work: Path
+    coco: Path | None = None
+    photos: int | None = None  # at most, in each part
 
 
 class Cost(NamedTuple):

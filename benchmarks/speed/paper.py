@@ -38,14 +38,13 @@ def paper(setting: Setting) -> str:
         f"second row is a sample of the seen test, {cases} cases on {len(sample)} photos. Its plain path encodes the "
         "photo for each case, and is timed on one case of each photo.\n\n"
     ) + table(
-        ["", "Plain float32", "Default", "Ratio", "Target"],
+        ["", "Plain float32", "Default", "Ratio"],
         [
-            ["A new photo of 800 x 1066", spread(slow), spread(quick), f"{median(slow) / median(quick):.1f}", 2],
+            ["A new photo of 800 x 1066", spread(slow), spread(quick), f"{median(slow) / median(quick):.1f}"],
             [
                 "A case of the test, on average",
                 *(f"{1000 * sum(times) / cases:.0f} ms" for times in (each, together)),
                 f"{sum(each) / sum(together):.1f}",
-                6,
             ],
         ],
     )

@@ -35,9 +35,9 @@ def training(setting: Setting) -> str:
     work, total, case = _operations(folder, budget), sum(run["stages"].values()), median(run["peer"])
     return (
         f"One run of {budget['steps']} steps from raw photos and an empty cache, on {run['processes']} processes in "
-        f"{budget['precision']}, reached a seen log G-PPL of **{score:.2f}** (target: 1.77) in {total / 60:.1f} "
-        f"minutes. That is **{total / case:,.0f}** times the {case:.2f} s that the peer took for a case just before "
-        f"(target: at most 2,000). The largest process took {run['gigabytes']:.1f} GB. The matrix speed is that of "
+        f"{budget['precision']}, reached a seen log G-PPL of **{score:.2f}** in {total / 60:.1f} "
+        f"minutes. That is **{total / case:,.0f}** times the {case:.2f} s that the peer took for a case just before. "
+        f"The largest process took {run['gigabytes']:.1f} GB. The matrix speed is that of "
         f"one core on a large product in that precision, times the processes: {peak / 1e9:.0f} GFLOP/s.\n\n"
     ) + table(
         ["Stage", "Minutes", "Share of the matrix speed"],

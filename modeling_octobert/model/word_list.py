@@ -86,7 +86,8 @@ class WordList(nn.Module):
 
     def find(self, input_ids: Tensor) -> Tensor:
         """For each token, the row of the longest whole word that it belongs to."""
-        tokens, whole = windows(input_ids, *self.edges[:, input_ids], MAX_WORD_TOKENS)
+        opens, closes = self.edges[:, input_ids]
+        tokens, whole = windows(input_ids, opens, closes, MAX_WORD_TOKENS)
         steps = accumulate(tokens.unbind(dim=2), extend_hashes, initial=torch.zeros_like(input_ids))
         hashes = torch.stack(list(steps)[1:], dim=2)
         places = torch.searchsorted(self.hashes, hashes).clamp(max=len(self.hashes) - 1)
