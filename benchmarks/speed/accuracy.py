@@ -84,8 +84,8 @@ def _agreement(setting: Setting, plan: Plan, model: str) -> str:
     worst = max(abs(a - b) for ours, theirs in pairs for a, b in zip(scores(ours), scores(theirs), strict=True))
     moved = sum(ours.get("boxes") != theirs.get("boxes") for ours, theirs in pairs)
     return (
-        f"In float32, the export of `{model}` differs from PyTorch by at most {worst:.0e} in a score, and in the boxes of "
-        f"{moved} of {len(pairs)} answers on {setting.photos} photos."
+        f"In float32, the export of `{model}` differs from PyTorch by at most {worst:.0e} in a score, and in the "
+        f"boxes of {moved} of {len(pairs)} answers on {setting.photos} photos."
     )
 
 

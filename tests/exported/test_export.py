@@ -53,7 +53,8 @@ def test_an_export_answers_as_its_model(taught, exported, photo):
     rows = [row | {"image": image} for row in ROWS for image in (photo, Image.new("RGB", (40, 90), "red"))]
     wanted = taught[0](rows)
     assert any(word["word"] == "toma" for result in wanted for mask in result["masks"] for word in mask["words"])
-    close = tree_map_only(float, lambda value: pytest.approx(value, rel=1e-3, abs=1e-6), wanted)
+    # Spans and pixels stay exact, being under 1,000. Rounding moves a rank in the millions.
+    close = tree_map_only((int, float), lambda value: pytest.approx(value, rel=1e-3, abs=1e-6), wanted)
     assert ExportedModel(exported, "float32")(rows) == close
 
 
