@@ -17,13 +17,16 @@ from dataset_builder.prepared import load_split
 
 # The readers alone, with 200 MB to spare. photos.py is run as a file, since its package would import torch.
 CAPPED = """
+import os, types
 import resource, runpy, sys
 from pathlib import Path
 from dataset_builder.annotations import read_annotations
 from dataset_builder.flickr30k import read_splits
 from dataset_builder.photo_files import check_photo
 from dataset_builder.word_lists import read_words
-load_photo = runpy.run_path(sys.argv[1])["load_photo"]
+sys.modules["model"] = types.ModuleType("model")  # the folder alone, since the package imports torch
+sys.modules["model"].__path__ = [os.path.dirname(sys.argv[1])]
+load_photo = runpy.run_path(sys.argv[1], run_name="model.photos")["load_photo"]
 annotations = lambda file: read_annotations({None: file})
 cap = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + 200_000_000
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

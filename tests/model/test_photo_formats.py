@@ -60,5 +60,5 @@ def test_without_the_extra_the_message_names_it_and_checkpoints_still_load(tmp_p
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     (tmp_path / "a.heic").write_bytes(b"no reader knows this")
     with pytest.raises(ValueError, match=r"a\.heic: .*pip install pillow-heif.*`heic`"):
-        runpy.run_path(photos.__file__)["load_photo"](tmp_path / "a.heic")
+        runpy.run_path(photos.__file__, run_name=f"{photos.__package__}.again")["load_photo"](tmp_path / "a.heic")
     assert "pillow_heif" not in get_imports(photos.__file__)

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from test_training import assert_same_update, history, weights
+from test_training import assert_same_update, assert_same_weights, history
 
 from dataset_builder.prepared import read_manifest
 
@@ -20,6 +19,9 @@ IN_SAVE = "transformers.Trainer:_save_optimizer_and_scheduler"  # the weights ar
 IN_PUBLISH = "modeling_octobert.training.run_folder.RunFolder:publish"
 # Dropout, masking, augmentation and accumulation are all on, and the run stops in the middle of an epoch.
 RUN = ["--max_steps", 8, "--save_steps", 2, "--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2]
+
+_SLOW = pytest.mark.skipif(not os.environ.get("OCTOBERT_SLOW"), reason="takes minutes; set OCTOBERT_SLOW=1")
+slow_for_paper = pytest.mark.parametrize("recipe", ["compact", pytest.param("paper", marks=_SLOW)])
 
 
 def launch(flags, processes=1, interrupt=None):
@@ -41,6 +43,7 @@ def finish(flags, processes=1):
     return done.stderr
 
 
+@slow_for_paper
 def test_a_run_survives_kills_sigterm_and_a_full_disk(pretrain_flags, recipe, tmp_path):
     def flags(name):
         return pretrain_flags(recipe, tmp_path / name, *RUN, "--cache_dir", tmp_path / f"{name}-cache")
@@ -62,7 +65,7 @@ def test_a_run_survives_kills_sigterm_and_a_full_disk(pretrain_flags, recipe, tm
     interrupted(f"FULL 1 {IN_SAVE}", 1, "checkpoint-5:", "checkpoint-6: could not be saved")
     interrupted(f"SIGKILL 1 {IN_PUBLISH}", -9, "checkpoint-5:")
     assert "checkpoint-8:" in finish(flags("broken"))
-    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "straight"), atol=0, rtol=0)
+    assert_same_weights(tmp_path / "broken", tmp_path / "straight")
 
 
 def test_two_ranks_make_the_update_of_one_and_count_each_case_once(
@@ -80,6 +83,7 @@ def test_two_ranks_make_the_update_of_one_and_count_each_case_once(
     assert two[-1]["eval_cases"] == read_manifest(data)["counts"]["gova"]["tune"]["cases"]
 
 
+@slow_for_paper
 def test_two_ranks_survive_a_kill_and_a_sigterm(pretrain_flags, recipe, tmp_path):
     # The paper recipe without grounding also has weights that get no gradient.
     options = [*RUN, *(["--no_grounding", "--activation_checkpointing"] if recipe == "paper" else [])]
@@ -89,4 +93,4 @@ def test_two_ranks_survive_a_kill_and_a_sigterm(pretrain_flags, recipe, tmp_path
     stopped = launch(broken, 2, f"1 SIGTERM 5 {IN_STEP}")
     assert "checkpoint-2:" in stopped.stderr
     assert "checkpoint-5:" in finish(broken, processes=2)
-    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "straight"), atol=0, rtol=0)
+    assert_same_weights(tmp_path / "broken", tmp_path / "straight")

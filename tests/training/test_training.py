@@ -34,6 +34,13 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
+def assert_same_weights(folder, other):
+    """To the bit, but for a sum over all words, whose last bit may differ once the weights have been read from disk."""
+    found, wanted, norms = weights(folder), weights(other), "lexicon.background.log_norms"
+    torch.testing.assert_close(found.pop(norms), wanted.pop(norms), atol=0, rtol=1e-6)
+    torch.testing.assert_close(found, wanted, atol=0, rtol=0)
+
+
 def assert_same_update(one, other):
     """The background is stored in 8 bits, so the least difference in weights can move a code by one."""
     one, other = weights(one), weights(other)
@@ -132,9 +139,7 @@ def test_a_damaged_checkpoint_is_passed_over(train, tmp_path, damage):
     broken = shutil.copytree(straight, tmp_path / "broken")
     (broken / "model.safetensors").unlink()
     (broken / "checkpoint-4" / damage).write_bytes(b"{")
-    torch.testing.assert_close(
-        weights(train("compact", "broken", "--save_steps", 2)), weights(straight), atol=0, rtol=0
-    )
+    assert_same_weights(train("compact", "broken", "--save_steps", 2), straight)
 
 
 def test_a_non_finite_loss_names_its_step_and_examples(octobert, pretrain_flags, recipe, tmp_path, monkeypatch):
