@@ -69,10 +69,9 @@ def run_rows(args: argparse.Namespace, command: RowCommand) -> int:
 def _model_digest(args: argparse.Namespace, predictor: Any) -> str:
     if runs_export(args):
         return str(predictor.backend.folder["model_digest"])
-    from modeling_octobert.checkpoints.loading import folder_digest
+    from modeling_octobert.checkpoints.loading import model_digest
 
-    source = predictor.backend.model.name_or_path
-    return folder_digest(source) if Path(source).is_dir() else source
+    return model_digest(predictor.backend.model.name_or_path)
 
 
 def _run(args: argparse.Namespace, command: RowCommand, start: Callable[[], Answer], processes: int = 1) -> int:

@@ -16,7 +16,7 @@ from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.predictor import Predictor
 from ..model.processing import OctoBertProcessor
 from ..model.torch_backend import TorchBackend
-from .loading import folder_digest
+from .loading import model_digest
 from .onnx_graphs import lower_to_int8, products_of, save_graph, trace
 from .onnx_parts import parts_of
 
@@ -50,7 +50,7 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
     rule: Any = backend.box_rule
     settings = {
         "recipe": model.config.recipe,
-        "model_digest": folder_digest(source) if Path(source := model.name_or_path).is_dir() else source,
+        "model_digest": model_digest(model.name_or_path),
         "photo_parts": [name for name in parts if name != "caption"],
         "default_precision": "int8" if model.recipe.auto_int8 else "float32",
         "image_size": processor.image_size,

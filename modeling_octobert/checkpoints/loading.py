@@ -118,3 +118,8 @@ def load_checkpoint(
             raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {image_size}")
         processor.image_size = image_size
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor
+
+
+def model_digest(source: str) -> str:
+    """Of a folder. A Hub id stands for itself."""
+    return folder_digest(source) if Path(source).is_dir() else source

@@ -11,7 +11,7 @@ from torch.optim import AdamW
 from transformers import AutoModelForMaskedLM, AutoTokenizer, TrainingArguments, VisualBertConfig
 
 from ..checkpoints.budget import read_budget
-from ..checkpoints.loading import folder_digest, load_checkpoint, read_config
+from ..checkpoints.loading import load_checkpoint, model_digest, read_config
 from ..evaluation.systems.masked_lm import MaskedLM, word_logits
 from ..evaluation.systems.visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert, region_inputs
 from ..features.cached_backend import DEFAULT_CACHE, CachedBackend
@@ -77,7 +77,7 @@ def train_baseline(
 
     identity = {"baseline": kind, "start": start}
     if kind == "visualbert":
-        identity["detector"] = folder_digest(detector) if Path(detector).is_dir() else detector
+        identity["detector"] = model_digest(detector)
     return train(data, args, identity, make_learner, overwrite, tune_photos)
 
 

@@ -150,10 +150,8 @@ def fit_naming(vocabulary: Any, lists: Shortlists, weights: Tensor, vision_words
     bases = torch.stack(
         [_whitening(sample, [name in left for name in names]) for left in (unused, [*unused, INPUTS[0]])]
     )
-    sizes, log_weights = (
-        functional.pad(torch.full_like(start[1:, :1, :1], 2), (0, 0, 0, 0, 1, 0), value=1),
-        stands_for.log(),
-    )
+    sizes, log_weights = torch.ones_like(start[:, :1, :1]), stands_for.log()
+    sizes[1:] = 2  # the signs after the constant one vary less
 
     def coefficients(change: Tensor) -> Tensor:
         return start + torch.einsum("sec,ecf->sef", sizes * change, bases)

@@ -22,7 +22,14 @@ from transformers import (
 )
 
 from ...checkpoints.budget import read_budget
-from ...checkpoints.loading import DEFAULT_CHECKPOINT, best_device, folder_digest, load_checkpoint, read_config
+from ...checkpoints.loading import (
+    DEFAULT_CHECKPOINT,
+    best_device,
+    folder_digest,
+    load_checkpoint,
+    model_digest,
+    read_config,
+)
 from ...features.cached_backend import CachedBackend
 from ...model.predictor import Predictor
 from ...model.torch_backend import TorchBackend
@@ -62,7 +69,7 @@ def load_control(name: str, source: str, precision: str = "auto", cache: Path | 
     if name == "whole-photo":
         return WholePhoto()
     system = TopRegion(Predictor(load_backend(source, precision, cache)))
-    system.about = {**system.about, "digest": folder_digest(source) if Path(source).is_dir() else source}
+    system.about = {**system.about, "digest": model_digest(source)}
     return system
 
 
