@@ -20,7 +20,14 @@ from modeling_octobert.learning import fitting
 NOUNS = "ball beach bike building car dress glasses hat jacket pants snow wall".split()
 SHOTS = (1, 4)
 SEEN_STRIDE = 8
-FACTORS = {"_STATE_PENALTY": (0.25, 4), "_OPEN_APPEARANCE_PENALTY": (0.25, 4), "SHARE": (0.5,)}
+FACTORS = {
+    "_STATE_PENALTY": (0.25, 4),
+    "_APPEARANCE_PENALTY": (0.25, 4),
+    "_FITTED_WEIGHT": (0.5, 1.5),
+    "_STAND_IN_WEIGHT": (0, 1.3),
+    "_SUREST": (2,),
+    "SHARE": (2,),
+}
 
 
 class TuningData(FewShotData):
@@ -39,9 +46,10 @@ class TuningData(FewShotData):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="Flickr30K, from `octobert prepare`")
+    parser.add_argument("--model", default=DEFAULT_CHECKPOINT)
     parser.add_argument("--cache_dir", type=Path, default=DEFAULT_CACHE)
     options = parser.parse_args()
-    system: Any = load_model(DEFAULT_CHECKPOINT, "auto", options.cache_dir)
+    system: Any = load_model(options.model, "auto", options.cache_dir)
     cache_looks(system.predictor.backend)
     experiment = Experiment(system.predictor, cases := TuningData(options.data))
     before = experiment.run(Condition("none", "multi", "made-up", 0, 0))["seen"]["log_gppl_all"]

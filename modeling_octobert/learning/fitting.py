@@ -4,7 +4,7 @@ Which candidate is the referent is a hidden variable of that regression.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,12 +14,12 @@ from torch.nn import functional
 from ..model.lexicon import Cases
 from .sightings import CANDIDATES, Sighting
 
-SHARE = 0.0024  # of the probability at old words' masks, which is what a row may take
+SHARE = 0.0015  # of the probability at old words' masks, which is what a row may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
-_STATE_PENALTY, _KNOWN_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.01, 0.004  # for one example; they fall with more
-_OPEN_APPEARANCE_PENALTY = 0.016  # with an open vocabulary; chosen with benchmarks/learning_settings.py
-_OWN_TOKEN_WEIGHT = 0.8
+_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.016  # for one example; they fall with more
+_FITTED_WEIGHT, _STAND_IN_WEIGHT = 0.6, 0.75  # where a word has stand-ins
+_SUREST = 6.0  # the log-odds that such a word needs at its examples; more would only take from its neighbours
 _KNOWN_FROM_QUANTILE = 0.75
 _EMBEDDING_SAMPLE = 3000
 _FOLDS = 8
@@ -48,9 +48,9 @@ def as_shots(sighting: Sighting, belief: Tensor, example: int) -> Shots:
 class Contrast:
     """The background, in coordinates where a plain penalty favours likely weights."""
 
-    def __init__(self, cases: Cases, vocabulary: nn.Linear, open_vocabulary: bool = False) -> None:
+    def __init__(self, cases: Cases, vocabulary: nn.Linear, token_bias: Tensor | None = None) -> None:
         self.cases, self.vocabulary = cases, vocabulary
-        self.appearance_penalty = _OPEN_APPEARANCE_PENALTY if open_vocabulary else _APPEARANCE_PENALTY
+        self.bias = vocabulary.bias.detach().float() + (0 if token_bias is None else token_bias)
         self.mean = cases.features.mean(dim=0)
         width = vocabulary.in_features
         states, appearances = (cases.features - self.mean).tensor_split([width], dim=1)
@@ -71,10 +71,12 @@ class Contrast:
         parts = coordinates.split([len(basis) for basis in self.bases])
         return [basis @ part for basis, part in zip(self.bases, parts, strict=True)]
 
-    def own_log_probs(self, states: Tensor, log_norms: Tensor, tokens: Sequence[int]) -> Tensor:
-        layer, states = self.vocabulary, states[:, : self.vocabulary.in_features]
-        logits = functional.linear(states, layer.weight[list(tokens)].float(), layer.bias[list(tokens)].float())
-        return logits.detach().logsumexp(dim=1) - log_norms
+    def log_probs(self, cases: Cases | Shots, tokens: Mapping[int, float]) -> Tensor:
+        """Of a weighted set of tokens, by the word head alone, since the background keeps nothing else."""
+        layer, ids = self.vocabulary, list(tokens)
+        bias = self.bias[ids] + self.bias.new_tensor(list(tokens.values())).log()
+        logits = functional.linear(cases[0][:, : layer.in_features], layer.weight.detach()[ids].float(), bias)
+        return logits.logsumexp(dim=1) - cases.log_norms
 
 
 def _root(samples: Tensor, shrinkage: float) -> Tensor:
@@ -83,19 +85,32 @@ def _root(samples: Tensor, shrinkage: float) -> Tensor:
     return torch.linalg.cholesky(covariance)
 
 
-def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) -> Tensor:
-    """`tokens` spell the word alone."""
+def fit_word(
+    parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int], guesses: Mapping[int, float] | None = None
+) -> tuple[Tensor, Mapping[int, float] | None]:
+    """The row, and the `guesses` if they are its stand-ins. `tokens` spell the word alone, and come first for that."""
     cases = contrast.cases
     shots = Shots(*(torch.cat(field).to(cases.features.device) for field in zip(*parts, strict=True)))
+    others, own = ~torch.isin(cases.tokens, cases.tokens.new_tensor(tokens)), dict.fromkeys(tokens, 1.0)
+    # What the model expects of a token counts only if the examples use it in that sense.
+    if own and contrast.log_probs(shots, own).median() > contrast.log_probs(cases, own).quantile(_KNOWN_FROM_QUANTILE):
+        guesses = None
+    else:
+        own = {}
+    weights, bias, new_odds, old_odds = _regression(shots, contrast, others)
+    if not (stand_ins := own or guesses):
+        return torch.cat([weights, weights.new_tensor([0, bias + _shift_to_share(old_odds[others])])]), None
+    new_odds = _FITTED_WEIGHT * new_odds + _STAND_IN_WEIGHT * contrast.log_probs(shots, stand_ins)
+    old_odds = _FITTED_WEIGHT * old_odds + _STAND_IN_WEIGHT * contrast.log_probs(cases, stand_ins)
+    shift = min(_shift_to_share(old_odds[others]), _SUREST - float(new_odds.median()))
+    rest = weights.new_tensor([_STAND_IN_WEIGHT, _FITTED_WEIGHT * bias + shift])
+    return torch.cat([_FITTED_WEIGHT * weights, rest]), guesses
+
+
+def _regression(shots: Shots, contrast: Contrast, others: Tensor) -> tuple[Tensor, float, Tensor, Tensor]:
+    """Weights and bias, and the log-odds at the examples' masks and at the background's."""
     shares = functional.normalize(functional.one_hot(shots.example).T.float(), p=1, dim=1)  # (examples, N)
-    others = ~torch.isin(cases.tokens, cases.tokens.new_tensor(tokens))
-    own, prior, old_prior = 0.0, torch.zeros_like(shots.log_norms), torch.zeros_like(cases.log_norms)
-    if tokens:  # what the model expects of the token counts only if the examples use it in that sense
-        here = contrast.own_log_probs(shots.states, shots.log_norms, tokens)
-        elsewhere = contrast.own_log_probs(cases.features, cases.log_norms, tokens)
-        if here.median() > elsewhere.quantile(_KNOWN_FROM_QUANTILE):
-            own, prior, old_prior = _OWN_TOKEN_WEIGHT, _OWN_TOKEN_WEIGHT * here, _OWN_TOKEN_WEIGHT * elsewhere
-    strengths = (_KNOWN_STATE_PENALTY if own else _STATE_PENALTY, contrast.appearance_penalty)
+    strengths = _STATE_PENALTY, _APPEARANCE_PENALTY
     penalty = torch.cat([b.new_full((len(b), 1), s) for b, s in zip(contrast.bases, strengths, strict=True)])
     scale = (math.sqrt(len(shares)) / penalty).sqrt()
 
@@ -104,28 +119,28 @@ def fit_word(parts: Sequence[Shots], contrast: Contrast, tokens: Sequence[int]) 
     left_out = fold == torch.arange(_FOLDS, device=others.device)
     counted = functional.normalize((~left_out & others[:, None]).float(), p=1, dim=0)
     coordinates = scale.new_zeros(len(scale), _FOLDS, requires_grad=True)
-    start = math.log(_BASE_RATE) - float(old_prior.exp().mean().log())
-    bias = scale.new_full((_FOLDS,), start / _BIAS_STEP, requires_grad=True)
+    bias = scale.new_full((_FOLDS,), math.log(_BASE_RATE) / _BIAS_STEP, requires_grad=True)
     optimizer = torch.optim.LBFGS([coordinates, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
     def old_odds() -> Tensor:
-        return contrast.inputs @ (scale * coordinates) + old_prior[:, None] + _BIAS_STEP * bias
+        return contrast.inputs @ (scale * coordinates) + _BIAS_STEP * bias
+
+    def new_odds() -> Tensor:
+        state, appearance = contrast.weights(scale * coordinates)
+        odds = (shots.attention[..., None] + shots.appearances @ appearance).logsumexp(dim=1) + shots.states @ state
+        return odds - contrast.mean @ torch.cat([state, appearance]) + _BIAS_STEP * bias
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        state, appearance = contrast.weights(scale * coordinates)
-        odds = (shots.attention[..., None] + shots.appearances @ appearance).logsumexp(dim=1) + shots.states @ state
-        odds = odds - contrast.mean @ torch.cat([state, appearance]) + prior[:, None] + _BIAS_STEP * bias
-        value = shares.mean(dim=0) @ functional.softplus(-odds).sum(dim=1) + coordinates.square().sum()
+        value = shares.mean(dim=0) @ functional.softplus(-new_odds()).sum(dim=1) + coordinates.square().sum()
         (value := value + (counted * functional.softplus(old_odds())).sum() / _BASE_RATE).backward()
         return value
 
     optimizer.step(loss)
     with torch.no_grad():
-        state, appearance = contrast.weights((scale * coordinates).mean(dim=1))
-        offset = _BIAS_STEP * bias.mean() - contrast.mean @ torch.cat([state, appearance])
-        offset += _shift_to_share(old_odds()[left_out][others])
-        return torch.cat([state, appearance, state.new_tensor([own]), offset[None]])
+        weights = torch.cat(contrast.weights((scale * coordinates).mean(dim=1)))
+        offset = float(_BIAS_STEP * bias.mean() - contrast.mean @ weights)
+        return weights, offset, new_odds().mean(dim=1), old_odds()[left_out]
 
 
 def _shift_to_share(log_odds: Tensor) -> float:

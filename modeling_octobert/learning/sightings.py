@@ -20,6 +20,7 @@ from ..model.predictor import Predictor
 from .word_examples import WordExample
 
 CANDIDATES = 10  # objects that are kept of an example
+_LIKELY = 128  # and tokens
 
 # These stand in for the caption of a photo that has none. They differ, so that no wording is mistaken for the word.
 _NOUN = (
@@ -46,6 +47,8 @@ class Sighting(NamedTuple):
 
     states: Tensor  # (M, width) of the word head
     log_norms: Tensor  # (M,)
+    likely_tokens: Tensor  # what the model would have said at them,
+    likely_log_probs: Tensor  # and how surely
     prior: Tensor  # (K,) the log-probability that each is meant, from this example alone
     boxes: Tensor  # (K, 4) as cx, cy, w, h in 0..1
     appearances: Tensor  # (K, width)
@@ -70,7 +73,10 @@ def sight(predictor: Predictor, word: str, example: WordExample, kind: str | Non
     texts = [masked(example.text, example.spans)] if example.text and captioned else FRAMES[kind]
     passes = [(photo, tuple(predictor.processor.encode(text).input_ids)) for text in texts]
     readings = predictor.read(passes, evidence=True)
-    states, appearances, attention, log_norms = zip(*(reading.evidence for reading in readings), strict=True)
+    states, appearances, attention, log_norms, log_probs = zip(*(one.evidence for one in readings), strict=True)
+    said = torch.cat(log_probs).cpu().logsumexp(dim=0).log_softmax(dim=0)
+    said[predictor.processor.tokenizer.all_special_ids] = -torch.inf
+    likely = said.topk(min(_LIKELY, int(said.isfinite().sum())))
     trust = 1 if captioned and not example.counter else _FRAME_TRUST
     # Each caption has its own objects.
     weights = torch.cat([(trust * part).softmax(dim=1).mean(dim=0) for part in attention]).cpu().numpy()
@@ -81,6 +87,8 @@ def sight(predictor: Predictor, word: str, example: WordExample, kind: str | Non
     return Sighting(
         torch.cat(states).cpu().half(),
         torch.cat(log_norms).cpu(),
+        likely.indices.int(),
+        likely.values.half(),
         torch.tensor(shares).float().clamp(min=1e-12).log().log_softmax(dim=0),
         chosen,
         torch.cat(appearances)[places].cpu().half(),

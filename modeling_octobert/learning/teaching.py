@@ -23,6 +23,7 @@ from .fine_tuning import STEPS_PER_WORD, RawPair, fine_tune
 from .fitting import Contrast, as_shots, fit_word
 from .referents import expected_looks, floor, mistaken_referent, shared_referent
 from .sightings import FRAMES, Sighting, masked, pack, sight, unpack
+from .stand_ins import guess_stand_ins
 from .word_examples import WordExample, check_count, clean_word, read_example, row_word, warn_of_keys
 
 logger = logging.getLogger(__name__)
@@ -128,7 +129,7 @@ def _check(model: Any, lessons: Lessons, method: str, add: bool, kind: str | Non
 
 def background_contrast(model: Any) -> Contrast:
     layer = model.get_submodule(model.heads.vocabulary_layer)
-    return Contrast(model.lexicon.background.cases(), layer, model.open_vocabulary is not None)
+    return Contrast(model.lexicon.background.cases(), layer, model.open_vocabulary and model.open_vocabulary.token_bias())
 
 
 def bind(
@@ -204,9 +205,11 @@ def _fitted(
     spellings = [ids for form in filter(None, [word, several]) for ids in _spellings(processor, form)]
     in_vocabulary = any(len(processor.tokenizer.tokenize(f" {form}")) == 1 for form in (word, word.lower()))
     shots = list(map(as_shots, shown, beliefs, range(len(shown))))
-    row = fit_word(shots, contrast, own_tokens(spellings) if in_vocabulary else [])
+    # No old word is like the name of one dog.
+    guesses = guess_stand_ins(shown, contrast.cases.tokens) if record["floor"] == -1 else None
+    row, stand_ins = fit_word(shots, contrast, own_tokens(spellings) if in_vocabulary else [], guesses)
     by_sighting = dict(zip(map(id, shown + denied), beliefs + mistakes, strict=True))
-    return Entry(word, spellings, row, record | pack(sightings), kind, several), by_sighting
+    return Entry(word, spellings, row, record | pack(sightings), kind, several, stand_ins), by_sighting
 
 
 def _ranked(sighting: Sighting, belief: Tensor, size: tuple[int, int]) -> list[dict[str, Any]]:

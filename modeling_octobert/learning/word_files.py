@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 _HEADER = "octobert_words"
+_LISTED = ("word", "spellings", "kind", "plural", "stand_ins")
 
 
 def _model_digest(model: Any) -> str:
@@ -46,7 +47,7 @@ def export_words(model: Any, file: str | os.PathLike[str], words: Sequence[str] 
         for index, entry in enumerate(entries)
         for name, value in {"row": entry.row.float(), **entry.record}.items()
     }
-    listed = [{key: getattr(entry, key) for key in ("word", "spellings", "kind", "plural")} for entry in entries]
+    listed = [{key: getattr(entry, key) for key in _LISTED} for entry in entries]
     header = {"format_version": FORMAT_VERSION, "model": _model_digest(model), "words": listed}
     with new_file(file) as aside:
         aside.write_bytes(save(tensors, {_HEADER: json.dumps(header)}))

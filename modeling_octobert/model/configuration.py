@@ -90,7 +90,7 @@ class OctoBertConfig(PreTrainedConfig):
     background_size: int = 0
     learned_words: list[str] = field(default_factory=list)
     learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
-    learned_details: list[dict[str, Any]] = field(default_factory=list)  # its "kind", "plural" and record's "bytes"
+    learned_details: list[dict[str, Any]] = field(default_factory=list)  # see docs/formats.md
     mask_token_id: int | None = None
     unk_token_id: int | None = None
     word_list_size: int = 0  # 0 where there is no word list: in `naive`, in `paper`, and in format 1

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     record: Mapping[str, Tensor]  # what `Looks` reads, and its examples. Empty for a word of format 1
     kind: str | None = None
     plural: str | None = None
+    stand_ins: Mapping[int, float] | None = None  # old tokens that it is like, and their weights; or else its own
 
 
 class Taught(NamedTuple):
@@ -61,14 +62,14 @@ class Lexicon(nn.Module):
     """Adds a logit after the vocabulary's for each word.
 
     Against all old words together, a word's log-odds are linear in the word head's state, in the log-probability of its
-    own token if it has one, and in the appearance of its referent, which is any object that the mask points at.
+    stand-ins, and in the appearance of its referent, which is any object that the mask points at.
     DINOv2's look of that object adds to them. Look-alike words pool their odds for it, and divide them by its look.
     """
 
     def __init__(self, config: OctoBertConfig, state_size: int, appearance_size: int) -> None:
         super().__init__()
         self.config = config
-        self.sizes = [state_size, appearance_size, 1, 1]  # then the token's weight, and the bias
+        self.sizes = [state_size, appearance_size, 1, 1]  # then the stand-ins' weight, and the bias
         words, cases = len(config.learned_words), config.background_size
         self.register_buffer("rows", torch.zeros(words, sum(self.sizes)) if words else None)
         # Two rows of bits: whether a token starts, and whether it ends, with a letter or digit.
@@ -92,8 +93,7 @@ class Lexicon(nn.Module):
         state, appearance, own, bias = self.rows.float().split(self.sizes, dim=1)
         logits, selected = logits.float(), true_places(evidence.positions).unbind(dim=1)
         log_norms = logits.logsumexp(dim=1, keepdim=True)
-        tokens = [logits[:, own_tokens(spellings)].logsumexp(dim=1) for spellings in self.config.learned_spellings]
-        context = evidence.states.float() @ state.T + own.T * (torch.stack(tokens, dim=1) - log_norms) + bias.T
+        context = evidence.states.float() @ state.T + own.T * (self._stand_in_logits(logits) - log_norms) + bias.T
         fits, photos = evidence.appearances.float() @ appearance.T, selected[0]  # (B, Q, W), (N,)
         odds = evidence.attention[selected][..., None] + fits[photos] + context[:, None]  # (N, Q, W)
         if looks is not None:
@@ -105,7 +105,7 @@ class Lexicon(nn.Module):
             fits = fits + seen.fit + seen.claim + nn.functional.logsigmoid(seen.limit)
         odds = odds.logsumexp(dim=1)
 
-        belief, mentions = odds.new_zeros(*input_ids.shape, len(tokens)), self._mentions(input_ids)
+        belief, mentions = odds.new_zeros(*input_ids.shape, len(self.rows)), self._mentions(input_ids)
         belief[selected] = nn.functional.pad(odds, (1, 0)).softmax(dim=1)[:, 1:]
         masks = input_ids.eq(self.config.mask_token_id or -1)[..., None]
         belief = MASK_PULL * belief * masks + MENTION_PULL * mentions
@@ -136,6 +136,17 @@ class Lexicon(nn.Module):
             self._looks = self.records, made
         return self._looks[1]
 
+    def _stand_in_logits(self, logits: Tensor) -> Tensor:
+        """(N, words)."""
+        pairs = [
+            [(int(token), weight) for token, weight in details.get("stand_ins", {}).items()]
+            or [(token, 1.0) for token in own_tokens(spellings)]
+            for details, spellings in zip(self.details, self.config.learned_spellings, strict=True)
+        ]
+        width = max(map(len, pairs))
+        tokens, weights = logits.new_tensor([own + [(0, 0.0)] * (width - len(own)) for own in pairs]).unbind(dim=2)
+        return (logits[:, tokens.long()] + weights.log()).logsumexp(dim=2)
+
     def _mentions(self, input_ids: Tensor) -> Tensor:
         """(batch, tokens, words): true on the tokens of a word that stands whole."""
         assert self.edges is not None
@@ -156,7 +167,7 @@ class Lexicon(nn.Module):
     @property
     def details(self) -> list[dict[str, Any]]:
         """One for each word: the config of format 1 has none."""
-        blank = {"kind": None, "plural": None, "bytes": 0}
+        blank = {"kind": None, "plural": None, "stand_ins": {}, "bytes": 0}
         return self.config.learned_details or [blank] * len(self.config.learned_words)
 
     def _place(self, word: str) -> tuple[int, int, int]:
@@ -171,10 +182,10 @@ class Lexicon(nn.Module):
         (place, start, end), config = self._place(word), self.config
         assert self.rows is not None
         record = {} if self.records is None or start == end else load(self.records[start:end].cpu().numpy().tobytes())
-        kind, plural = self.details[place]["kind"], self.details[place]["plural"]
-        return Entry(
-            config.learned_words[place], config.learned_spellings[place], self.rows[place], record, kind, plural
-        )
+        details = self.details[place]
+        stand_ins = {int(token): weight for token, weight in details.get("stand_ins", {}).items()} or None
+        spelled = config.learned_words[place], config.learned_spellings[place]
+        return Entry(*spelled, self.rows[place], record, details["kind"], details["plural"], stand_ins)
 
     def add(self, entry: Entry, tokenizer: Any) -> None:
         """A word that was learned before is replaced."""
@@ -189,7 +200,9 @@ class Lexicon(nn.Module):
             self.records = record if self.records is None else torch.cat([self.records, record])
         self.rows = row if self.rows is None else torch.cat([self.rows, row.to(self.rows)])
         config.mask_token_id, config.format_version, self._looks = tokenizer.mask_token_id, FORMAT_VERSION, None
-        config.learned_details = [*self.details, {"kind": entry.kind, "plural": entry.plural, "bytes": len(packed)}]
+        stand_ins = {str(token): weight for token, weight in (entry.stand_ins or {}).items()}  # as JSON has its keys
+        details = {"kind": entry.kind, "plural": entry.plural, "stand_ins": stand_ins, "bytes": len(packed)}
+        config.learned_details = [*self.details, details]
         config.learned_words = [*config.learned_words, entry.word]
         config.learned_spellings = [*config.learned_spellings, entry.spellings]
 

@@ -85,15 +85,15 @@ class OpenVocabulary(nn.Module):
         opinions = self._opinions(logits[named], roberta[named].float(), states, at_masks.log_softmax(dim=1))
         log_probs = self.naming(opinions, self.config.vision_words).log_softmax(dim=1)
 
+        # A mask points, and is present, as its likeliest word would, and that word pulls as far as it is likely.
+        sureness, columns = log_probs.masked_fill(self.word_list.column_rows == 0, -torch.inf).max(dim=1)
+        rows = self.word_list.column_rows[columns].long() * self.config.vision_words
+        fits, where = self._match(states, rows[:, None])[..., 0].float(), (captions, places)
         word_rows, word_logits = features.matches
-        pull = _NOUN_PULL * word_logits.float() * self.word_list.things[word_rows][:, None]
-        alignment = alignment + pull - (alignment.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
-        # A mask is as present as its likeliest word.
-        listed = log_probs.masked_fill(self.word_list.column_rows == 0, -torch.inf)
-        rows = self.word_list.column_rows[listed.argmax(dim=1)].long() * self.config.vision_words
-        fits = self._match(states, rows[:, None])[..., 0].float()
-        where = captions, places
         said = Matches(word_rows.index_put(where, rows), word_logits.float().mT.index_put(where, fits).mT)
+        trust = torch.ones_like(alignment[:, 0]).index_put(where, sureness.exp()) * self.word_list.things[said.rows]
+        pull = _NOUN_PULL * said.logits * trust[:, None]
+        alignment = alignment + pull - (alignment.log_softmax(dim=1) + pull).logsumexp(dim=1, keepdim=True)
 
         short, long = log_probs.tensor_split([tokens], dim=1)
         unknown, pooled = self.config.unk_token_id, long.logsumexp(dim=1, keepdim=True).clamp(min=-1e4)

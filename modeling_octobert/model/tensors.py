@@ -101,6 +101,7 @@ class MaskEvidence(NamedTuple):
     appearances: Tensor  # (Q, width)
     attention: Tensor  # (M, Q)
     log_norms: Tensor  # (M,) of the tokens' logits, without the taught words'
+    log_probs: Tensor  # (M, tokens), likewise
 
 
 class Targets(NamedTuple):
@@ -175,6 +176,7 @@ class OctoBertOutput(ModelOutput):
 
 def mask_evidence(output: OctoBertOutput, num_tokens: int) -> list[MaskEvidence]:
     positions, states, appearances, attention = output["evidence"]
-    counts, log_norms = positions.sum(dim=1).tolist(), output["logits"][:, :num_tokens].float().logsumexp(dim=1)
-    parts = states.split(counts), appearances, attention[positions].split(counts), log_norms.split(counts)
+    counts, logits = positions.sum(dim=1).tolist(), output["logits"][:, :num_tokens].float()
+    by_mask = attention[positions], logits.logsumexp(dim=1), logits.log_softmax(dim=1)
+    parts = states.split(counts), appearances, *(part.split(counts) for part in by_mask)
     return [MaskEvidence(*(part.float() for part in row)) for row in zip(*parts, strict=True)]

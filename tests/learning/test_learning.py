@@ -107,7 +107,7 @@ def test_the_referent_is_what_the_examples_have_in_common():
     undecided = torch.zeros(1, 6).log_softmax(dim=1)
     shots = [Shots(torch.randn(1, 4), looks[i : i + 1], undecided, torch.zeros(1), torch.tensor([i])) for i in range(8)]
     background = Cases(torch.randn(2400, 20), torch.zeros(2400), torch.zeros(2400, dtype=torch.int32))
-    row = fit_word(shots, Contrast(background, torch.nn.Linear(4, 50)), [])
+    row, _ = fit_word(shots, Contrast(background, torch.nn.Linear(4, 50)), [])
     assert (looks @ row[4:20]).argmax(dim=1).tolist() == places.tolist()
     taken = torch.nn.functional.softplus(torch.randn(100_000, 20) @ row[:20] + row[-1]).mean()
     assert SHARE / 3 < taken < SHARE * 3
