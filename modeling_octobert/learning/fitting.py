@@ -14,7 +14,7 @@ from torch.nn import functional
 from ..model.lexicon import Cases
 from .sightings import CANDIDATES, Sighting
 
-SHARE = 0.0015  # of the probability at old words' masks, which is what a row may take
+SHARE = 0.0024  # of the probability at old words' masks, which is what a row may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
 _STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.016  # for one example; they fall with more
@@ -50,7 +50,8 @@ class Contrast:
 
     def __init__(self, cases: Cases, vocabulary: nn.Linear, token_bias: Tensor | None = None) -> None:
         self.cases, self.vocabulary = cases, vocabulary
-        self.bias = vocabulary.bias.detach().float() + (0 if token_bias is None else token_bias)
+        # A negative bias marks a word that training lacked, and the open vocabulary gives that back.
+        self.bias = vocabulary.bias.detach().float() + (0 if token_bias is None else token_bias.clamp(min=0))
         self.mean = cases.features.mean(dim=0)
         width = vocabulary.in_features
         states, appearances = (cases.features - self.mean).tensor_split([width], dim=1)
