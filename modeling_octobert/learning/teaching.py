@@ -129,7 +129,9 @@ def _check(model: Any, lessons: Lessons, method: str, add: bool, kind: str | Non
 
 def background_contrast(model: Any) -> Contrast:
     layer = model.get_submodule(model.heads.vocabulary_layer)
-    return Contrast(model.lexicon.background.cases(), layer, model.open_vocabulary and model.open_vocabulary.token_bias())
+    return Contrast(
+        model.lexicon.background.cases(), layer, model.open_vocabulary and model.open_vocabulary.token_bias()
+    )
 
 
 def bind(

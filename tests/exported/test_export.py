@@ -37,6 +37,7 @@ def taught(checkpoints, toy_look_tower, tmp_path_factory):
     examples = [("toma", "red", False), ("dax", "blue", False), ("toma", "pink", True)]
     rows = [{"word": word, "image": Image.new("RGB", (96, 64), hue), "counter": no} for word, hue, no in examples]
     learn_words(model, processor, rows, precision="float32")
+    learn_words(model, processor, [rows[1] | {"word": "wug"}], kind="adjective", precision="float32")  # has stand-ins
     pipe = GroundedFillMaskPipeline(model=model, processor=processor, device="cpu", precision="float32")
     pipe.save_pretrained(folder := tmp_path_factory.mktemp("taught"))
     return pipe, folder

@@ -10,6 +10,8 @@ from transformers import AutoModel
 from modeling_octobert import GroundedFillMaskPipeline, learn_word
 from modeling_octobert.checkpoints.loading import folder_digest
 from modeling_octobert.learning.fitting import SHARE, Contrast, Shots, fit_word
+from modeling_octobert.learning.sightings import Sighting
+from modeling_octobert.learning.stand_ins import guess_stand_ins
 from modeling_octobert.learning.word_examples import word_spans
 from modeling_octobert.model.lexicon import Cases
 
@@ -111,6 +113,35 @@ def test_the_referent_is_what_the_examples_have_in_common():
     assert (looks @ row[4:20]).argmax(dim=1).tolist() == places.tolist()
     taken = torch.nn.functional.softplus(torch.randn(100_000, 20) @ row[:20] + row[-1]).mean()
     assert SHARE / 3 < taken < SHARE * 3
+
+
+def test_stand_ins_are_what_every_example_suggests_beyond_the_usual():
+    def sighting(said):
+        blank = Sighting(*[None] * len(Sighting._fields))
+        return blank._replace(
+            likely_tokens=torch.tensor(list(said)), likely_log_probs=torch.tensor(list(said.values())).log()
+        )
+
+    common, rare, once = 5, 6, 7
+    examples = [sighting({common: 0.3, rare: 0.1, once: 0.6}), sighting({common: 0.7, rare: 0.3})]
+    guesses = guess_stand_ins(examples, torch.full((200,), common))
+    assert list(guesses) == [rare, common] and sum(guesses.values()) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("token_bias", [0.0, -5.0])
+def test_a_stand_in_that_training_lacked_takes_no_more_than_its_share(token_bias):
+    torch.manual_seed(0)
+    layer, token = torch.nn.Linear(4, 50), 7
+    features = torch.randn(2400, 20)
+    logits = layer(features[:, :4]).detach()
+    background = Cases(features, logits.logsumexp(dim=1), torch.zeros(2400, dtype=torch.int32))
+    shot = Shots(
+        features[:1, :4], features[None, :1, 4:], torch.zeros(1, 1), background.log_norms[:1], torch.tensor([0])
+    )
+    row, stand_ins = fit_word([shot], Contrast(background, layer, torch.full((50,), token_bias)), [], {token: 1.0})
+    assert stand_ins == {token: 1.0} and row[-2] > 0
+    odds = features @ row[:20] + row[-2] * logits.log_softmax(dim=1)[:, token] + row[-1]
+    assert torch.nn.functional.softplus(odds).mean() < 2 * SHARE
 
 
 def test_a_model_without_a_background_learns_with_a_warning(pupil, rows, photo, caplog):

@@ -62,6 +62,18 @@ def test_words_are_told_apart_whatever_their_order_and_calls(fresh):
         assert (together(asked)["phrases"][0]["present"] > 0.5) == (word == "toma")
 
 
+def test_a_broad_word_borrows_from_old_ones_in_any_copy(fresh, tmp_path):
+    teach(pupil := fresh(), rows("toma"), kind="adjective")
+    teach(pupil, rows("dax"), kind="name")
+    toma, dax = map(pupil.model.lexicon.entry, ("toma", "dax"))
+    assert sum(toma.stand_ins.values()) == pytest.approx(1, abs=0.1) and dax.stand_ins is None
+    export_words(pupil.model, tmp_path / "words")
+    merge_words((other := fresh()).model, other.processor, tmp_path / "words")
+    assert scores(other, "red") == (before := scores(pupil, "red"))
+    pupil.model.lexicon.add(toma._replace(stand_ins=None), pupil.processor.tokenizer)
+    assert scores(pupil, "red")["toma"] != pytest.approx(before["toma"], rel=0.01)
+
+
 def test_the_model_itself_answers_as_its_pipeline(fresh):
     teach(pupil := fresh(), rows("toma", "dax"), kind="name")
     inputs = pupil.processor(images=picture("red", 40), text="Here is the <mask>.")

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from modeling_octobert.model import open_vocabulary
 from modeling_octobert.model.noun_phrases import first_noun_phrase, phrase_end
+from modeling_octobert.model.owl_tower import region_sizes
 from modeling_octobert.model.predictor import Predictor
 from modeling_octobert.model.torch_backend import TorchBackend
 
@@ -129,6 +131,25 @@ def test_without_vision_words_no_embedding_of_a_word_counts(own, photo, vision_w
     before, embeddings = own.predict_one(row), model.open_vocabulary.word_list.embeddings
     embeddings.store(embeddings.of(slice(None)).flip(0))
     assert (own.predict_one(row) != before) is vision_words
+
+
+def test_a_mask_points_where_its_likeliest_word_fits(own, photo, monkeypatch):
+    own.backend.model.open_vocabulary.word_list.things[1:] = True
+    encoded, caption = own.encode_photo(photo, photo.size), own.processor.encode(TEXT)
+
+    def alignment():
+        return own.read([(encoded, tuple(caption.input_ids))])[0].alignment[:, caption.masks[0].position]
+
+    pulled, (mask,) = alignment(), own.predict_one({"image": photo, "text": TEXT}, top_k=1)["masks"]
+    monkeypatch.setattr(open_vocabulary, "_NOUN_PULL", 0)
+    vocabulary, (said,) = own.backend.model.open_vocabulary, mask["words"]
+    ids = torch.tensor([own.processor.encode(f"The {said['word']}").input_ids])
+    readings = own.read([(encoded, tuple(caption.input_ids))], evidence=True)
+    _, classes, shift, scale, _ = encoded.features.states[0].split(region_sizes(own.backend.model.config), dim=-1)
+    places = (readings[0].evidence.appearances @ classes.T).argmax(dim=1)
+    word = vocabulary.word_list.embeddings.of(vocabulary.word_list.find(ids)[0, -3:-2])
+    fits = ((classes @ word.T + shift) * scale)[places, 0].detach().numpy()
+    assert np.corrcoef(pulled - alignment(), fits)[0, 1] > 0.5
 
 
 def test_a_description_is_about_its_first_noun_phrase():
