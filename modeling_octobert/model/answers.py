@@ -11,6 +11,7 @@ from .backend import Reading
 from .box_rules import BoxRule, box_pixels
 from .captions import Mask, Span, word_ids
 from .noun_phrases import first_noun_phrase, phrase_end
+from .plurals import is_plural
 from .positions import Measure, belonging_in, pick_instance, position_in
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
@@ -74,10 +75,11 @@ class Answer:
         (start, end), item = span, self.question.items.get(span)
         caption = item or self.question.caption
         reading, tokens = readings[tuple(caption.input_ids)], caption.positions(*(0, end - start) if item else span)
-        text, position = self.question.caption.text[start:end], None
+        text, position, several = self.question.caption.text[start:end], None, False
         if reading.in_phrase is not None:
             head = first_noun_phrase(reading.in_phrase, tokens)
             rest, position = tokens[len(head) :], position_in(text)
+            several = any(map(is_plural, caption.text[: caption.spans[head[-1]][1]].split()[-1:]))
             if rest and not position and reading.matches is not None:
                 second = (
                     token for token in first_noun_phrase(reading.in_phrase, rest) if reading.in_phrase[token] > 0.5
@@ -89,7 +91,7 @@ class Answer:
                     position = belonging_in(text, reading.boxes, reading.matches[:, words].min(axis=1))
             tokens = head + head[-1:] * len(head)  # the noun counts for as much as all the words
         entry = {"text": text, "start": start, "end": end}
-        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size, position)
+        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size, position, several)
 
     def _mask(self, index: int, mask: Mask, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
         reading, length = readings[self.plain], 1
@@ -134,6 +136,7 @@ class Answer:
         present: float | None,
         size: tuple[int, int],
         position: Measure | None = None,
+        several: bool = False,
     ) -> dict[str, Any]:
         if self.rule is None or (self.options.drop_absent and present is not None and present < ABSENT_BELOW):
             return {"present": present, "boxes": []}
@@ -142,9 +145,10 @@ class Answer:
                 reading.boxes, reading.alignment[:, tokens[-1]], reading.matches[:, tokens[-1]], position
             )
             kept, scores = (kept, scores) if self.options.ranked else (kept[:1], scores[:1])
+        elif self.options.ranked:
+            kept, scores = self.rule.rank(reading.boxes, reading.alignment, tokens)
         else:
-            choose = self.rule.rank if self.options.ranked else self.rule.select
-            kept, scores = choose(reading.boxes, reading.alignment, tokens)
+            kept, scores = self.rule.select(reading.boxes, reading.alignment, tokens, several)
         found = zip(scores.tolist(), reading.boxes[kept], strict=True)
         return {"present": present, "boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
 

@@ -8,14 +8,16 @@ import numpy as np
 ANSWER_MAX_IOU = 0.5  # between two boxes of one answer
 RANKED_BOXES = 10
 
+_PLURAL_FLOOR = 0.75  # of the usual one
+
 Choice = tuple[np.ndarray, np.ndarray]  # objects, best first, and their scores
 
 
 class BoxRule(Protocol):
     """From (objects, 4) boxes and (objects, positions) alignment logits, for the tokens of a word or phrase."""
 
-    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
-        """What the tokens refer to."""
+    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int], several: bool = False) -> Choice:
+        """What the tokens refer to. `several` says that they are a plural."""
 
     def rank(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
         """The likeliest objects, with no threshold."""
@@ -27,9 +29,10 @@ class FitRule(NamedTuple):
     threshold: float
     relative_threshold: float
 
-    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
+    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int], several: bool = False) -> Choice:
         scores = sigmoid(alignment[:, tokens].mean(axis=1))
-        floor = min(scores.max(), max(self.threshold, self.relative_threshold * scores.max()))
+        floor = max(self.threshold, self.relative_threshold * scores.max()) * (_PLURAL_FLOOR if several else 1)
+        floor = min(scores.max(), floor)
         return distinct(boxes, scores, int((scores >= floor).sum()), floor)
 
     def rank(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
@@ -42,7 +45,7 @@ class PositionRule(NamedTuple):
     object_threshold: float = 0.7
     token_threshold: float = 0.1
 
-    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
+    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int], several: bool = False) -> Choice:
         probabilities = softmax(alignment)
         scores, named = 1 - probabilities[:, -1], (probabilities[:, tokens] > self.token_threshold).any(axis=1)
         order = np.argsort(-scores, kind="stable")

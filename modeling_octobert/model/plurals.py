@@ -23,6 +23,11 @@ def plural(word: str) -> str | None:
     return word + ("es" if re.search(r"(s|x|z|ch|sh)$", word, re.IGNORECASE) else "s")
 
 
+def is_plural(word: str) -> bool:
+    """By its spelling alone."""
+    return word.lower() in _IRREGULAR.values() or bool(re.fullmatch(r"[a-z-]{2,}[a-rtv-z]s", word, re.IGNORECASE))
+
+
 @lru_cache(4)
 def plural_tokens(tokenizer: Any) -> np.ndarray:
     """Those that are another token with an s, and the irregular ones."""

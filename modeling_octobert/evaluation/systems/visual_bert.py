@@ -46,7 +46,7 @@ class _Pointer(nn.Module):
 class _LastTokenRule:
     """The answer is the best region of a word's last token."""
 
-    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int]) -> Choice:
+    def select(self, boxes: np.ndarray, alignment: np.ndarray, tokens: Sequence[int], several: bool = False) -> Choice:
         kept, scores = self.rank(boxes, alignment, tokens)
         return kept[:1], scores[:1]
 
