@@ -1,1 +1,1 @@
-"""The parts of `python -m benchmarks.speed`. Each returns one section of docs/tables/speed.md."""
+"""The parts of `python -m benchmarks.speed`. Each returns one section of its page in docs/tables."""

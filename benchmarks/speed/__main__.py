@@ -1,4 +1,4 @@
-"""Measures OctoBERT beside its peer on an idle machine, and rewrites those sections of docs/tables/speed.md."""
+"""Measures OctoBERT beside its peer on an idle machine, and rewrites those sections of its page in docs/tables."""
 
 import argparse
 from importlib.metadata import version
@@ -28,10 +28,11 @@ PARTS = {
     "The paper recipe": paper,
     "Training": training,
 }
-PAGE = Path(__file__).parents[2] / "docs/tables/speed.md"
+INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
+PAGE = Path(__file__).parents[2] / f"docs/tables/speed-{INSTRUCTIONS.lower()}.md"
 _PREFACE = (
-    "# Speed tables\n\nFrom `python -m benchmarks.speed`, on the 8k subset. [Speed](../speed.md) explains them. Times "
-    "with brackets are medians and quartiles. Under each section are its machine and release.\n"
+    f"# Speed with {INSTRUCTIONS}\n\nFrom `python -m benchmarks.speed`, on the 8k subset. [Speed](../speed.md) explains "
+    "the tables. Times with brackets are medians and quartiles. Under each section are its machine and release.\n"
 )
 
 
@@ -51,8 +52,7 @@ def main() -> None:
         options.flickr30k.resolve(), options.data.resolve(), options.work.resolve(), options.coco, options.photos
     )
 
-    instructions = torch.backends.cpu.get_cpu_capability()
-    machine = f"{processor_name(best_device())} ({instructions}), threads: {torch.get_num_threads()}"
+    machine = f"{processor_name(best_device())} ({INSTRUCTIONS}), threads: {torch.get_num_threads()}"
     machine += "".join(f"; {name} {version(name)}" for name in ("octobert", "torch", "transformers", "onnxruntime"))
     for title, part in PARTS.items():
         if not options.only or part.__name__ in options.only:

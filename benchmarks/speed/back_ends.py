@@ -18,8 +18,10 @@ from typing import Any
 import torch
 
 from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
+from modeling_octobert.evaluation.systems.sources import load_backend
 from modeling_octobert.exported.backend import ExportBackend
 from modeling_octobert.exported.folder import PRECISIONS, ExportFolder
+from modeling_octobert.model.precision import choose_precision
 from modeling_octobert.model.predictor import Predictor
 from modeling_octobert.model.torch_backend import TorchBackend
 
@@ -43,6 +45,7 @@ Ask = Callable[[dict[str, Any]], Any]
 class OpenVinoBackend(ExportBackend):
     def open_graph(self, file: str) -> Callable[..., dict[str, Any]]:
         settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "PERFORMANCE_HINT": "LATENCY"}
+        settings["INFERENCE_PRECISION_HINT"] = "f32"  # or it would take bfloat16 where the processor has that
         compiled = import_module("openvino").Core().compile_model(file, "CPU", settings)
         return lambda **inputs: {port.any_name: value for port, value in compiled(inputs).items()}
 
@@ -75,8 +78,9 @@ def _ours(setting: Setting) -> dict[str, Ask]:
         "PyTorch, with int8 on oneDNN": onednn,
         "PyTorch, float32": TorchBackend(model, processor, "float32"),
     }
-    if (auto := TorchBackend(model, processor, "auto")).precision not in PRECISIONS:
-        backends[f"PyTorch, {auto.precision}"] = auto
+    if choose_precision("auto", model.device) == "bfloat16":
+        backends["PyTorch, bfloat16"] = TorchBackend(model, processor, "bfloat16")
+    backends["The first row, with photos of 768 pixels"] = load_backend(DEFAULT_CHECKPOINT, "int8", None, 768)
     runtimes: dict[str, type[ExportBackend]] = {"ONNX Runtime": ExportBackend}
     if find_spec("openvino"):
         runtimes[f"OpenVINO {version('openvino')}"] = OpenVinoBackend

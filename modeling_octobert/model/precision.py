@@ -28,10 +28,11 @@ def _has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and beyond_avx2("avx512_bf16", "amx_bf16")
 
 
-def choose_precision(precision: str, device: torch.device, int8: bool = False) -> str:
+def choose_precision(precision: str, device: torch.device, int8: bool = False, onnx: bool = False) -> str:
     """What "auto" means on this device. Emulated bfloat16 would be slower than float32.
 
-    `int8` says that its cost in accuracy is known for the model at hand, so that "auto" may take it.
+    `int8` says that its cost in accuracy is known for the model at hand, so that "auto" may take it. `onnx` says
+    that it would run on ONNX Runtime, where it beats AVX-512's bfloat16. Against AMX's it has not been timed.
     """
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, got {precision!r}")
@@ -42,7 +43,9 @@ def choose_precision(precision: str, device: torch.device, int8: bool = False) -
     if precision == "auto" and device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     if precision == "auto":
-        precision = "bfloat16" if _has_bfloat16(device) else "int8" if int8 and _has_onednn(device) else "float32"
+        int8 = int8 and _has_onednn(device)
+        beaten = int8 and onnx and has_runtime() and not beyond_avx2("amx_bf16")
+        precision = "bfloat16" if _has_bfloat16(device) and not beaten else "int8" if int8 else "float32"
     if precision == "int8" and not (Int8Linear.available() or has_runtime()):
         warnings.warn(f"PyTorch {torch.__version__} lacks oneDNN's operators, so float32 runs, not int8", stacklevel=1)
         return "float32"

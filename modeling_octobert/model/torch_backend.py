@@ -42,7 +42,7 @@ class TorchBackend:
 
     def __init__(self, model: Any, processor: Any, precision: str = "float32") -> None:
         self.model, self.processor, on_cpu = model, processor, model.device.type == "cpu"
-        self.precision = choose_precision(precision, model.device, int8=model.recipe.auto_int8)
+        self.precision = choose_precision(precision, model.device, model.recipe.auto_int8, self.onnx)
         if model.dtype != torch.float32:  # the user has chosen already
             self.precision = str(model.dtype).removeprefix("torch.")
         self._plain = precision == "float32"

@@ -58,12 +58,16 @@ def test_a_fast_copy_agrees_with_its_network_and_leaves_it_alone(pipes, recipe, 
 
 
 @needs_onednn
-def test_auto_takes_int8_only_for_compact_without_bfloat16(pipes, monkeypatch):
+def test_auto_takes_int8_for_compact_unless_bfloat16_may_be_faster(pipes, monkeypatch):
     def chosen(recipe, asked="auto"):
         return TorchBackend(pipes[recipe].model, pipes[recipe].processor, asked)
 
     monkeypatch.setattr(precision, "_has_bfloat16", lambda device: True)
+    monkeypatch.setattr(precision, "beyond_avx2", lambda *features: "amx_bf16" in features)
     assert chosen("compact").precision == chosen("paper").precision == "bfloat16"
+    monkeypatch.setattr(precision, "beyond_avx2", lambda *features: "avx512_bf16" in features)
+    assert (chosen("compact").precision, chosen("paper").precision) == ("int8", "bfloat16")
+    assert precision.choose_precision("auto", torch.device("cpu"), int8=True) == "bfloat16"  # as the cache asks
     monkeypatch.setattr(precision, "_has_bfloat16", lambda device: False)
     assert (chosen("compact").precision, chosen("paper").precision) == ("int8", "float32")
     assert chosen("paper").vision_tower is not pipes["paper"].model.vision_tower
