@@ -32,7 +32,8 @@ INSTRUCTIONS = torch.backends.cpu.get_cpu_capability()
 PAGE = Path(__file__).parents[2] / f"docs/tables/speed-{INSTRUCTIONS.lower()}.md"
 _PREFACE = (
     f"# Speed with {INSTRUCTIONS}\n\nFrom `python -m benchmarks.speed`, on the 8k subset. [Speed](../speed.md) "
-    "explains the tables. Times with brackets are medians and quartiles. Under each section are its machine and release.\n"
+    "explains the tables. Times with brackets are medians and quartiles. Under each section are its machine "
+    "and release.\n"
 )
 
 
