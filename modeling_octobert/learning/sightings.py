@@ -105,10 +105,12 @@ def _candidates(boxes: np.ndarray, weights: np.ndarray, example: WordExample) ->
     if example.box:
         return [int(overlaps(boxes, np.array(example.box)).argmax())], [1.0]
     if example.point:
-        # One points at the middle of a thing, and a large box holds the point by chance.
+        # One points at the middle of a thing, and a large box holds the point by chance. The area counts less than
+        # fully, since one means a whole object sooner than its part. The power was chosen on COCO's train2017.
         reach = np.abs(boxes[:, :2] - example.point) / (boxes[:, 2:] / 2).clip(min=1e-4)
         holds = reach.max(axis=1) <= max(1, reach.max(axis=1).min())
-        nearness = np.exp(-2 * np.square(reach.clip(max=2)).sum(axis=1)) / boxes[:, 2:].prod(axis=1).clip(min=0.02)
+        chance = boxes[:, 2:].prod(axis=1).clip(min=0.02) ** 0.75
+        nearness = np.exp(-2 * np.square(reach.clip(max=2)).sum(axis=1)) / chance
         weights = holds * nearness * (weights + 1e-12) ** _FRAME_TRUST
     waiting, found = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)], {}
     while len(waiting):

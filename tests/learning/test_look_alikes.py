@@ -2,14 +2,15 @@ import copy
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
 
 from modeling_octobert import GroundedFillMaskPipeline, export_words, learn_word, learn_words, merge_words
 from modeling_octobert.learning.referents import shared_referent
-from modeling_octobert.learning.sightings import Sighting, unpack
-from modeling_octobert.learning.word_examples import read_example
+from modeling_octobert.learning.sightings import Sighting, _candidates, unpack
+from modeling_octobert.learning.word_examples import WordExample, read_example
 from modeling_octobert.model import modeling
 from modeling_octobert.model.looks import LOOK_SIZE
 from modeling_octobert.model.plurals import plural
@@ -130,6 +131,13 @@ def test_a_box_or_point_corrects_an_example(fresh, photo):
         assert found["box"]["xmin"] - 1 <= x <= found["box"]["xmax"] + 1
         assert found["box"]["ymin"] - 1 <= y <= found["box"]["ymax"] + 1
     assert len(unpack(pupil.model.lexicon.entry("toma").record)) == 1
+
+
+@pytest.mark.parametrize(("weight", "meant"), [(0.002, 0), (0.1, 1)], ids=["a part", "a thing in front"])
+def test_a_point_means_the_whole_object_unless_a_smaller_one_stands_out(weight, meant):
+    boxes = np.array([[0.5, 0.5, 0.9, 0.8], [0.5, 0.5, 0.2, 0.2]])
+    places, _ = _candidates(boxes, np.array([0.3, weight]), WordExample(b"", (100, 100), point=(0.5, 0.5)))
+    assert places[0] == meant
 
 
 @pytest.mark.parametrize(
