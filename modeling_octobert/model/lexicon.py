@@ -167,7 +167,7 @@ class Lexicon(nn.Module):
     @property
     def details(self) -> list[dict[str, Any]]:
         """One for each word: the config of format 1 has none."""
-        blank = {"kind": None, "plural": None, "stand_ins": {}, "bytes": 0}
+        blank: dict[str, Any] = {"kind": None, "plural": None, "stand_ins": {}, "bytes": 0}
         return self.config.learned_details or [blank] * len(self.config.learned_words)
 
     def _place(self, word: str) -> tuple[int, int, int]:
