@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..model.backend import Reading
 from ..model.box_rules import ANSWER_MAX_IOU, overlaps
@@ -17,6 +18,7 @@ from ..model.looks import object_looks
 from ..model.photos import photo_key
 from ..model.plurals import plural_share
 from ..model.predictor import Predictor
+from ..model.word_list import WordList
 from .word_examples import WordExample
 
 CANDIDATES = 10  # objects that are kept of an example
@@ -36,6 +38,7 @@ _ADJECTIVE = ("A <mask> thing in the picture.", "It is very <mask>.", "The <mask
 FRAMES = {None: _NOUN + _NAME[:2], "noun": _NOUN, "name": _NAME, "adjective": _ADJECTIVE}
 
 _FRAME_TRUST = 0.5  # a made-up caption says little about which object is meant
+_NOUN_SHARPNESS = 50.0
 _SHORT_CAPTION = 5  # words
 _ADJECTIVES = """red blue green white black brown yellow orange pink purple gray large small big little young old long
     tall dark colorful striped wooden blond furry fluffy tan light bright""".split()
@@ -74,30 +77,45 @@ def sight(predictor: Predictor, word: str, example: WordExample, kind: str | Non
     passes = [(photo, tuple(predictor.processor.encode(text).input_ids)) for text in texts]
     readings = predictor.read(passes, evidence=True)
     states, appearances, attention, log_norms, log_probs = zip(*(one.evidence for one in readings), strict=True)
-    said = torch.cat(log_probs).cpu().logsumexp(dim=0).log_softmax(dim=0)
-    said[predictor.processor.tokenizer.all_special_ids] = -torch.inf
-    likely = said.topk(min(_LIKELY, int(said.isfinite().sum())))
     trust = 1 if captioned and not example.counter else _FRAME_TRUST
     # Each caption has its own objects.
     weights = torch.cat([(trust * part).softmax(dim=1).mean(dim=0) for part in attention]).cpu().numpy()
     boxes = np.concatenate([reading.boxes for reading in readings])
     places, shares = _candidates(boxes, weights, example)
     chosen = torch.tensor(np.array([example.box]) if example.box else boxes[places]).float()
+    prior = torch.tensor(shares).float().clamp(min=1e-12).log().log_softmax(dim=0)
+    candidates = torch.cat(appearances)[places]
+    # The frames for a name call for "Someone" in any photo, so they do not tell what a word is like.
+    said = torch.cat(log_probs[: len(_NOUN)]).cpu().logsumexp(dim=0)
+    open_vocabulary = predictor.backend.model.open_vocabulary
+    if open_vocabulary and not captioned and kind != "adjective" and (example.box or example.point):
+        said = _FRAME_TRUST * said + _nouns_for(open_vocabulary.word_list, candidates, prior)[: len(said)]
+    said = said.log_softmax(dim=0)
+    said[predictor.processor.tokenizer.all_special_ids] = -torch.inf
+    likely = said.topk(min(_LIKELY, int(said.isfinite().sum())))
     patches = predictor.backend.look_patches(photo.features)
     return Sighting(
         torch.cat(states).cpu().half(),
         torch.cat(log_norms).cpu(),
         likely.indices.int(),
         likely.values.half(),
-        torch.tensor(shares).float().clamp(min=1e-12).log().log_softmax(dim=0),
+        prior,
         chosen,
-        torch.cat(appearances)[places].cpu().half(),
+        candidates.cpu().half(),
         object_looks(patches[None], chosen[None].to(patches.device))[0].cpu().half(),
         torch.tensor(_usage(predictor, word, example, readings[0]) if captioned else [math.nan] * 3),
         torch.tensor(not captioned or len(texts[0].split()) <= _SHORT_CAPTION or bool(example.box or example.point)),
         torch.tensor(example.counter),
         torch.tensor(list(photo_key(example.photo)[:16]), dtype=torch.uint8),
     )
+
+
+def _nouns_for(word_list: WordList, appearances: Tensor, prior: Tensor) -> Tensor:
+    """OWL-ViT's log-probability of each column as the referent's name. The frames' masks may point elsewhere."""
+    rows = word_list.column_rows.long()
+    likeness = word_list.embeddings(functional.normalize(appearances.float(), dim=1)).float()[:, rows]
+    log_probs = (_NOUN_SHARPNESS * likeness).masked_fill(~word_list.things[rows], -1e4).log_softmax(dim=1)
+    return (log_probs.cpu() + prior[:, None]).logsumexp(dim=0)
 
 
 def _candidates(boxes: np.ndarray, weights: np.ndarray, example: WordExample) -> tuple[list[int], list[float]]:

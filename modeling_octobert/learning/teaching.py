@@ -208,7 +208,7 @@ def _fitted(
     in_vocabulary = any(len(processor.tokenizer.tokenize(f" {form}")) == 1 for form in (word, word.lower()))
     shots = list(map(as_shots, shown, beliefs, range(len(shown))))
     # No old word is like the name of one dog.
-    guesses = guess_stand_ins(shown, contrast.cases.tokens) if record["floor"] == -1 else None
+    guesses = guess_stand_ins(shown, contrast.cases.tokens) if record["floor"] == -1 and kind != "name" else None
     row, stand_ins = fit_word(shots, contrast, own_tokens(spellings) if in_vocabulary else [], guesses)
     by_sighting = dict(zip(map(id, shown + denied), beliefs + mistakes, strict=True))
     return Entry(word, spellings, row, record | pack(sightings), kind, several, stand_ins), by_sighting

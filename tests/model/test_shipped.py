@@ -12,6 +12,8 @@ from transformers import pipeline
 
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert.learning.sightings import sight
+from modeling_octobert.learning.word_examples import read_example
 from modeling_octobert.training.general_words import read_entries
 
 ROOT = Path(__file__).parents[2]
@@ -104,3 +106,13 @@ def test_the_docs_python_runs(beside_examples, capsys, page, printed):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), re.DOTALL):
         exec(code, {})
     assert printed in capsys.readouterr().out
+
+
+def test_a_photo_without_a_caption_is_like_the_nouns_for_its_referent(shipped):
+    def likeliest(**row):
+        example = read_example(shipped.processor, "toma", {"image": str(ROOT / "examples/astronaut.jpg"), **row})
+        tokens = sight(shipped.predictor, "toma", example).likely_tokens[:20]
+        return [shipped.processor.tokenizer.decode(token).strip() for token in tokens]
+
+    assert "Someone" not in (unmarked := likeliest())
+    assert likeliest(box=[0, 0, 105, 510])[0] == "flag" != unmarked[0]
