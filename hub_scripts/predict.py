@@ -18,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rank just these words; give it after TEXT, once for each mask, in order",
     )
     parser.add_argument("--top-k", type=int, default=5, metavar="K", help="words for each mask (default: 5)")
-    parser.add_argument("--drop-absent", action="store_true", help="give no box for what is probably not in the photo")
+    parser.add_argument(
+        "--drop-absent",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="what is not in the photo gets no box; --no-drop-absent gives the best guess for it",
+    )
     add_row_arguments(parser, "A <mask> on a sofa.", "the boxes")
 
 

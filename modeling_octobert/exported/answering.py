@@ -20,7 +20,7 @@ class ExportedModel:
     def __init__(self, folder: str | os.PathLike[str], precision: str = "auto") -> None:
         self.predictor = Predictor(ExportBackend(ExportFolder(folder), precision))
 
-    def __call__(self, rows: Any, top_k: int = 5, drop_absent: bool = False) -> Any:
+    def __call__(self, rows: Any, top_k: int = 5, drop_absent: bool = True) -> Any:
         """One row gives one result, and several give a list."""
         if not isinstance(top_k, int) or top_k < 1:
             raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")

@@ -13,20 +13,19 @@ from .captions import Mask, Span, word_ids
 from .noun_phrases import first_noun_phrase, phrase_end
 from .plurals import is_plural
 from .positions import Measure, belonging_in, pick_instance, position_in
+from .presence import verdict
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
 
 Tokens = tuple[int, ...]
 Readings = Mapping[Tokens, Reading]
 
-ABSENT_BELOW = 0.5
-
 _ARTICLES = ("a", "an", "the")
 
 
 class AnswerOptions(NamedTuple):
     top_k: int = 5
-    drop_absent: bool = False
+    drop_absent: bool = True
     ranked: bool = False  # the ten likeliest boxes, with no threshold
     score: Callable[[np.ndarray, Sequence[int]], dict[str, Any]] = score_target
 
@@ -138,8 +137,10 @@ class Answer:
         position: Measure | None = None,
         several: bool = False,
     ) -> dict[str, Any]:
-        if self.rule is None or (self.options.drop_absent and present is not None and present < ABSENT_BELOW):
-            return {"present": present, "boxes": []}
+        judged = {"present": present, "presence": verdict(present)}
+        dropped = self.options.drop_absent and not self.options.ranked and judged["presence"] == "absent"
+        if self.rule is None or dropped:
+            return judged | {"boxes": []}
         if position and reading.matches is not None:
             kept, scores = pick_instance(
                 reading.boxes, reading.alignment[:, tokens[-1]], reading.matches[:, tokens[-1]], position
@@ -150,7 +151,7 @@ class Answer:
         else:
             kept, scores = self.rule.select(reading.boxes, reading.alignment, tokens, several)
         found = zip(scores.tolist(), reading.boxes[kept], strict=True)
-        return {"present": present, "boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
+        return judged | {"boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
 
 
 def _present(reading: Reading, token: int) -> float | None:

@@ -22,7 +22,7 @@ class GroundedFillMaskPipeline(Pipeline):
     A row is {"image", "text"}, with optional "phrases" (each words of the caption or a [start, end] span), "targets"
     (a word to score for each mask) and "candidates" (words to choose from for each mask). One row gives one result,
     and a list a list; a dataset or any other iterable gives an iterator. `top_k` is the number of words for each mask.
-    `drop_absent` gives no box for what is probably not in the photo. An image may be a URL, which is given `timeout`
+    What is not in the photo gets no box, unless `drop_absent` is False. An image may be a URL, which is given `timeout`
     seconds.
 
     `precision` is that of the towers: "float32" is exact, and "auto" takes 16 or 8 bits where the device is faster

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from dataset_builder.folders import new_file
 
-from ..model.answers import ABSENT_BELOW
+from ..model.presence import ABSENT_BELOW
 from ..model.photos import load_photo
 from .fonts import Lettering, lettering
 

@@ -32,7 +32,7 @@ class OctoBert(System):
 
     def _ask(self, photo: Photo, questions: Sequence[Question], **options: Any) -> list[dict[str, Any]]:
         encoded = self.predictor.encode_photo(photo.file, photo.image.size)
-        return self.predictor.answer(questions, [encoded] * len(questions), **options)
+        return self.predictor.answer(questions, [encoded] * len(questions), drop_absent=False, **options)
 
 
 def as_answer(mask: dict[str, Any]) -> dict[str, Any]:
