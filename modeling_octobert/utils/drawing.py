@@ -10,16 +10,18 @@ from PIL import Image, ImageDraw
 
 from dataset_builder.folders import new_file
 
-from ..model.presence import ABSENT_BELOW
 from ..model.photos import load_photo
 from .fonts import Lettering, lettering
 
 ABSENT = "probably not in the photo"
+UNSURE = "not sure"
 COLOURS = ("#c04f00", "#0072b2", "#00795a", "#b0468a", "#8a6100", "#5d3a9b")  # masks take them first, then phrases
 
 _TILE = 360
 _MIN_SIDE = 480  # small photos are enlarged, so that labels stay legible
+_LINES_ACROSS = 180
 _LABEL_CHARACTERS = 80
+_SHORTEST_LABEL = 20  # characters; below it the letters shrink instead
 
 Rectangle = tuple[float, float, float, float]
 
@@ -27,32 +29,52 @@ Rectangle = tuple[float, float, float, float]
 class _Mark(NamedTuple):
     name: str
     colour: str
-    absent: bool
+    presence: str | None
     box: Rectangle | None
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.presence in ("unsure", "absent")
+
+    @property
+    def note(self) -> str:
+        """What follows the name in the label."""
+        if self.presence == "absent":
+            return f" ({ABSENT})"
+        if self.presence == "unsure":
+            return f" ({UNSURE})"
+        return "" if self.box else " (no box)"
 
 
 def is_absent(referent: dict[str, Any]) -> bool:
     """Of a result's mask or phrase."""
-    return referent.get("present") is not None and referent["present"] < ABSENT_BELOW
+    return referent.get("presence") == "absent"
 
 
 def draw(photo: Image.Image, result: dict[str, Any]) -> Image.Image:
-    """Each mask and phrase has a colour and a label. Edges that would hide each other are drawn side by side."""
-    zoom = max(1, -(-_MIN_SIDE // max(photo.size)))
+    """Each mask and phrase has a colour and a label. Edges that would hide each other are drawn side by side.
+
+    What is there gets a solid box. Where the model is not sure, the box is dashed and the label says so. What is absent
+    gets a label that says so, and a dashed box only if the result kept its best guess.
+    """
+    zoom = math.ceil(_MIN_SIDE / max(photo.size))
     picture = photo.resize((photo.width * zoom, photo.height * zoom))
-    pen, unit = ImageDraw.Draw(picture), max(2, max(picture.size) // 200)
+    pen = ImageDraw.Draw(picture)
+    unit = round(max(picture.size) / _LINES_ACROSS)  # the width of a line, and the unit of every other size
     marks = _marks(result, zoom, unit)
     for mark in marks:
         _outline(pen, mark, unit)
-    taken: list[Rectangle] = []
+
     labels = [_label(mark, picture.width - 2 * unit, 6 * unit) for mark in marks]
+    places: list[Rectangle] = []
     for mark, label in zip(marks, labels, strict=True):
-        size = label.width + 2 * unit, 8 * unit
-        taken.append(place := _free_place(mark.box, size, picture.size, taken))
+        place = _free_place(mark.box, (label.width + 2 * unit, 8 * unit), picture.size, places)
+        places.append(place)
         if mark.box and not _overlap(place, mark.box, unit):
             pen.line(((place[0] + unit, place[1] + unit), mark.box[:2]), fill=mark.colour, width=unit)
-    for mark, label, (x0, y0, x1, y1) in zip(marks, labels, taken, strict=True):
-        ground, ink = ("white", mark.colour) if mark.absent else (mark.colour, "white")
+    for mark, label, (x0, y0, x1, y1) in zip(marks, labels, places, strict=True):
+        ground = "white" if mark.is_doubtful else mark.colour
+        ink = mark.colour if mark.is_doubtful else "white"
         pen.rectangle((x0, y0, x1 - 1, y1 - 1), fill=ground, outline=mark.colour)
         pen.text((x0 + unit, y0 + 6 * unit), label.text, fill=ink, font=label.font, anchor="ls")
     return picture
@@ -64,12 +86,13 @@ def _marks(result: dict[str, Any], zoom: int, unit: int) -> list[_Mark]:
     named += [(" ".join(phrase["text"].split()), phrase) for phrase in result["phrases"]]
     marks: list[_Mark] = []
     for (name, referent), colour in zip(named, cycle(COLOURS)):
+        presence = referent.get("presence")
         for found in referent["boxes"]:
             box = [zoom * found["box"][edge] for edge in ("xmin", "ymin", "xmax", "ymax")]
             box_apart = _apart(box, [mark.box for mark in marks if mark.box], unit + 2)
-            marks.append(_Mark(name, colour, is_absent(referent), box_apart))
+            marks.append(_Mark(name, colour, presence, box_apart))
         if not referent["boxes"]:
-            marks.append(_Mark(name, colour, is_absent(referent), None))
+            marks.append(_Mark(name, colour, presence, None))
     return marks
 
 
@@ -87,12 +110,12 @@ def _overlap(a: Sequence[float], b: Sequence[float], margin: float = 0) -> bool:
 
 
 def _outline(pen: ImageDraw.ImageDraw, mark: _Mark, unit: int) -> None:
-    """On white, so that it shows on its own colour. What is probably absent is dashed."""
+    """On white, so that it shows on its own colour. A doubtful box is dashed."""
     if mark.box is None:
         return
     x0, y0, x1, y1 = map(int, mark.box)
     pen.rectangle((x0 - 1, y0 - 1, x1, y1), outline="white", width=unit + 2)
-    if not mark.absent:
+    if not mark.is_doubtful:
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=mark.colour, width=unit)
         return
     for x, y in product(range(x0, x1, 6 * unit), (y0, y1 - unit)):
@@ -102,19 +125,24 @@ def _outline(pen: ImageDraw.ImageDraw, mark: _Mark, unit: int) -> None:
 
 
 def _label(mark: _Mark, room: float, size: int) -> Lettering:
-    """A long name is cut, and then the letters shrink to fit. The note on absence always stays."""
-    note = f" ({ABSENT})" if mark.absent else "" if mark.box else " (no box)"
+    """A long name is cut, and then the letters shrink to fit. The note always stays."""
     name = mark.name[:_LABEL_CHARACTERS]
-    while (label := lettering(name + "…" * (name != mark.name) + note, size)).width > room and len(name) > 20:
+    while True:
+        ellipsis = "" if name == mark.name else "..."
+        label = lettering(name + ellipsis + mark.note, size)
+        if label.width <= room:
+            return label
+        if len(name) <= _SHORTEST_LABEL:
+            return lettering(label.text, max(4, int(size * room / label.width)))
         name = name[:-1]
-    return label if label.width <= room else lettering(label.text, max(4, int(size * room / label.width)))
 
 
 def _free_place(
     box: Rectangle | None, size: tuple[float, float], frame: tuple[int, int], taken: Sequence[Rectangle]
 ) -> Rectangle:
     """For a label: on the edge of its box if there is room, or else as near as can be."""
-    (width, height), (x0, y0, x1, y1) = size, box or (0, frame[1], 0, frame[1])
+    width, height = size
+    x0, y0, x1, y1 = box or (0, frame[1], 0, frame[1])  # A label with no box starts at the lower left corner.
     small = width * height > (x1 - x0) * (y1 - y0) / 8  # a label inside would hide the object
     tops = (y0 - height, y1, y0, y1 - height) if small else (y0, y0 - height, y1 - height, y1)
     rows = sorted(range(int(-y0 // height), int((frame[1] - y0) // height) + 1), key=lambda row: abs(row - 0.25))
@@ -122,7 +150,8 @@ def _free_place(
     def places() -> Iterator[Rectangle]:
         further = ((y0 + row * height, left) for left in (x0, 0, frame[0]) for row in rows)
         for top, left in chain(product(tops, (x0, x1 - width)), further):
-            left, top = max(0, min(left, frame[0] - width)), max(0, min(top, frame[1] - height))
+            left = max(0, min(left, frame[0] - width))
+            top = max(0, min(top, frame[1] - height))
             yield left, top, left + width, top + height
 
     return next((place for place in places() if not any(_overlap(place, other) for other in taken)), next(places()))

@@ -1,14 +1,24 @@
-"""Finds a font that has a text's letters."""
+"""Finds a font that has a text's letters, among the system's fonts and Pillow's own."""
 
-from contextlib import suppress
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from noto_cjk_sans_jp_regular import FONT_PATH
 from PIL import ImageFont
 
-# The first has Western Latin, Cyrillic, Chinese, Japanese and Korean. Pillow seeks the others among the system's.
-_FILES = (str(FONT_PATH), "DejaVuSans.ttf", "Arial Unicode.ttf", "segoeui.ttf", "arial.ttf", "Nirmala.ttf")
+# Pillow looks for these names in the font folders of Linux, macOS and Windows.
+_SYSTEM_FONTS = (
+    "DejaVuSans.ttf",
+    "Arial Unicode.ttf",
+    "segoeui.ttf",
+    "arial.ttf",
+    "NotoSansCJK-Regular.ttc",  # This one and the next three have Chinese, Japanese or Korean.
+    "wqy-microhei.ttc",
+    "msyh.ttc",
+    "malgun.ttf",
+    "Nirmala.ttf",  # It has the scripts of India.
+)
+_PROBE_SIZE = 16
+_NO_CHARACTER = "\U0010ffff"  # No font has it, so it shows what a font draws for a missing letter.
 
 
 class Lettering(NamedTuple):
@@ -22,24 +32,28 @@ class Lettering(NamedTuple):
 
 def lettering(text: str, size: int) -> Lettering:
     """A character that the best font lacks is spelt as its code, which tells more than an empty square."""
-    file = min(_FILES, key=lambda file: sum(not _has(file, character) for character in text))
-    shown = "".join(character if _has(file, character) else ascii(character)[1:-1] for character in text)
-    return Lettering(shown, _font(file, size))
-
-
-@lru_cache(32)
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, size)
+    font = max(_fonts(), key=lambda font: sum(_has(font, character) for character in text))
+    shown = "".join(character if _has(font, character) else ascii(character)[1:-1] for character in text)
+    return Lettering(shown, _resized(font, size))
 
 
 @cache
-def _probe(file: str) -> ImageFont.FreeTypeFont | None:
-    with suppress(OSError):
-        return ImageFont.truetype(file, 16, layout_engine=ImageFont.Layout.BASIC)
-    return None
+def _fonts() -> list[ImageFont.FreeTypeFont]:
+    """Pillow's own font comes last, since it has little more than English letters."""
+    fonts = []
+    for name in _SYSTEM_FONTS:
+        try:
+            fonts.append(ImageFont.truetype(name, _PROBE_SIZE))
+        except OSError:
+            continue
+    return [*fonts, cast(ImageFont.FreeTypeFont, ImageFont.load_default(_PROBE_SIZE))]
+
+
+@lru_cache(32)
+def _resized(font: ImageFont.FreeTypeFont, size: int) -> ImageFont.FreeTypeFont:
+    return font.font_variant(size=size)
 
 
 @lru_cache(4096)
-def _has(file: str, character: str) -> bool:
-    font = _probe(file)
-    return font is not None and bytes(font.getmask(character)) != bytes(font.getmask("\U0010ffff"))
+def _has(font: ImageFont.FreeTypeFont, character: str) -> bool:
+    return character == " " or bytes(font.getmask(character)) != bytes(font.getmask(_NO_CHARACTER))

@@ -122,8 +122,8 @@ def test_words_last_for_the_stated_time_after_the_last_request(pipe, photos, mon
 
 def test_what_is_probably_absent_says_so():
     words = [{"word": "dog", "score": 0.25}, {"word": "cat", "score": 1e-5}]
-    masks = [{"words": words, "present": 0.49}, {"words": words[:1], "present": 0.5}]
-    phrases = [{"text": "a", "boxes": [{}], "present": 0.1}, {"text": "b", "boxes": [{}, {}], "present": None}]
+    masks = [{"words": words, "presence": "absent"}, {"words": words[:1], "present": 0.5}]
+    phrases = [{"text": "a", "boxes": [{}], "presence": "absent"}, {"text": "b", "boxes": [{}, {}], "present": None}]
     assert in_words({"masks": masks, "phrases": phrases}).splitlines() == [
         "Mask 1: dog 25.0%, cat under 0.1% (probably not in the photo)",
         "Mask 2: dog 25.0%",

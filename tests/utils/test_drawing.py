@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageDraw
 
+from modeling_octobert.utils import fonts
 from modeling_octobert.utils.drawing import COLOURS, draw
 from modeling_octobert.utils.fonts import lettering
 
@@ -48,17 +49,50 @@ def test_boxes_that_coincide_all_show_and_the_first_is_exact():
     assert (edges[0][0], edges[0][-1]) == (100, 399)
 
 
-@pytest.mark.parametrize(("present", "absent"), [(None, False), (0.5, False), (0.49, True), (0.0, True)])
-def test_what_is_probably_absent_is_dashed_and_says_so(labels, present, absent):
-    phrases = [{"text": "a dog", "boxes": boxes(100, 50, 400, 350), "present": present}]
-    picture = draw(PHOTO, {"masks": [], "phrases": [*phrases, {"text": "a hat", "boxes": [], "present": present}]})
-    assert colour_at(picture, 0)[120:280, 100].all() != absent
-    notes = [" (probably not in the photo)"] * 2 if absent else ["", " (no box)"]
-    assert list(labels) == ["a dog" + notes[0], "a hat" + notes[1]]
+@pytest.mark.parametrize(
+    ("presence", "solid", "label"),
+    [
+        (None, True, "a dog"),
+        ("present", True, "a dog"),
+        ("unsure", False, "a dog (not sure)"),
+        ("absent", False, "a dog (probably not in the photo)"),
+    ],
+)
+def test_a_doubtful_box_is_dashed_and_says_so(labels, presence, solid, label):
+    phrase = {"text": "a dog", "boxes": boxes(100, 50, 400, 350), "presence": presence}
+    edge = colour_at(draw(PHOTO, {"masks": [], "phrases": [phrase]}), 0)[120:280, 100]
+    assert edge.any() and edge.all() == solid
+    assert list(labels) == [label]
 
 
-def test_accents_cyrillic_and_chinese_have_letters_and_the_rest_its_code():
-    letters = [lettering(letter, 20) for letter in "éèчж猫们"]
-    assert "".join(letter.text for letter in letters) == "éèчж猫们"
-    assert len({bytes(letter.font.getmask(letter.text)) for letter in letters}) == 6
-    assert lettering("猫 \U000e1234", 20).text == "猫 \\U000e1234"
+@pytest.mark.parametrize(("presence", "note"), [(None, "no box"), ("absent", "probably not in the photo")])
+def test_what_has_no_box_is_still_said(labels, presence, note):
+    picture = draw(PHOTO, {"masks": [], "phrases": [{"text": "a hat", "boxes": [], "presence": presence}]})
+    assert list(labels) == [f"a hat ({note})"]
+    assert not np.asarray(picture)[:370].any()
+
+
+@pytest.fixture
+def system_fonts(monkeypatch):
+    def keep_only(*names):
+        monkeypatch.setattr(fonts, "_SYSTEM_FONTS", names)
+        fonts._fonts.cache_clear()
+
+    yield keep_only
+    fonts._fonts.cache_clear()
+
+
+def test_with_no_system_font_english_is_drawn_and_the_rest_is_spelt_as_its_code(system_fonts):
+    system_fonts("no-such-font.ttf")
+    assert lettering("mask 1: a dog (not sure)...", 20).text == "mask 1: a dog (not sure)..."
+    assert lettering("a 猫", 20).text == "a \\u732b"
+    assert lettering("dog", 40).width > 1.8 * lettering("dog", 20).width
+
+
+def test_a_system_font_gives_the_letters_that_it_has(system_fonts):
+    system_fonts("DejaVuSans.ttf")
+    if len(fonts._fonts()) == 1:
+        pytest.skip("needs the font DejaVu Sans")
+    letters = [lettering(letter, 20) for letter in "éèчж"]
+    assert "".join(letter.text for letter in letters) == "éèчж"
+    assert len({bytes(letter.font.getmask(letter.text)) for letter in letters}) == 4
