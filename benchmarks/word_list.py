@@ -86,9 +86,10 @@ class WordNet:
 
     def is_thing(self, word: str) -> bool:
         """Whether its commonest sense is a thing, or its second if it is no adjective. Proper names do not count."""
-        senses = [sense for sense in self.senses.get(word.lower(), []) if word in sense.names]
+        senses = self.senses.get(word.lower(), [])
         if word.isupper():  # such as "TV"
             return len(word) > 1 and any(sense.kind == ARTIFACTS for sense in senses[:2])
+        senses = [sense for sense in senses if word in sense.names]
         is_name = word.istitle() and word.isalpha()
         if is_name or len(word) < 3 or self.noun_uses[word] + 1 < MIN_NOUN_SHARE * self.uses[word]:
             return False
@@ -179,8 +180,12 @@ def imagenet_senses(wheels: Path, wordnet: WordNet, name: str) -> list[Sense]:
 
 
 def everyday_names(senses: Iterable[Sense]) -> set[str]:
-    """A species has many folk names, such as "sun rose", which nobody knows. So only its first name counts."""
-    return {name for sense in senses for name in (sense.names[:1] if sense.kind in (ANIMALS, PLANTS) else sense.names)}
+    """A species has folk names that nobody knows. It keeps its first name, and those that extend it: "palm tree"."""
+    names = set()
+    for sense in senses:
+        is_species = sense.kind in (ANIMALS, PLANTS)
+        names |= {name for name in sense.names if not is_species or name.startswith(sense.names[0])}
+    return names
 
 
 def is_plain(name: str) -> bool:
