@@ -22,6 +22,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from wordfreq import zipf_frequency
 
+from modeling_octobert.model.unsafe_words import is_unsafe
+
 FILE = Path(__file__).parents[1] / "modeling_octobert/training/words.tsv"
 LANGUAGE_MODEL = "distilbert/distilgpt2"  # It splits words as RoBERTa does.
 PROMPT = "A photo of the"
@@ -296,6 +298,7 @@ def main() -> None:
     maybe_plural = {noun for noun in nouns if noun in singulars or re.search(r"(?<![suia])(?<!ic)s$", noun)}
     plural_rows = language.taking_plural_verbs(sorted(maybe_plural & words))
     things |= {noun for noun in plural_rows if singulars.get(noun) in things}
+    things = {noun for noun in things if not is_unsafe(noun)}
 
     priors = language.priors(sorted(words))
     with FILE.open("w", newline="") as file:
