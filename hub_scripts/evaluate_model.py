@@ -1,4 +1,4 @@
-"""Score a system on prepared data or a COCO folder, and save every answer. Repeat the command to resume it."""
+"""Score a system on a benchmark, and save every answer. Repeat the command to resume it."""
 
 import argparse
 from pathlib import Path
@@ -6,12 +6,20 @@ from typing import Any
 
 from hub_scripts.cli import add_device_flags, hide_weight_bars
 
-_TESTS = "seen_test unseen_test wide_test seen_shuffled unseen_shuffled phrases tune tune_phrases".split()
-_COCO_TESTS = "coco_names coco_classes coco_absence coco_sides".split()
+_TESTS = "seen_test unseen_test wide_test seen_shuffled unseen_shuffled phrases colours".split()
+_TESTS += "tune tune_phrases tune_colours".split()
+_COCO_TESTS = "coco_names coco_classes coco_absence coco_masks coco_sides coco_denied_sides".split()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, required=True, help="a folder from `octobert prepare`, or a COCO folder")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        required=True,
+        help="a folder from `octobert prepare`, a COCO folder, a folder of photos for each kind, or a file or folder "
+        "of referring expressions or of SugarCrepe's caption pairs",
+    )
+    parser.add_argument("--images", type=Path, metavar="FOLDER", help="the photos of expressions or caption pairs")
     parser.add_argument("--output", type=Path, required=True, metavar="RESULTS", help="a new folder")
     parser.add_argument(
         "--model",
@@ -19,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: the shipped model)",
     )
     parser.add_argument(
-        "--system", metavar="FILE.py:CLASS", help="your own system, or a control: whole-photo, top-region"
+        "--system",
+        metavar="FILE.py:CLASS",
+        help="your own system; chain, which is RoBERTa re-ranked by SigLIP; or a control: whole-photo, top-region",
     )
     parser.add_argument("--localizer", metavar="MODEL", help="a detector or an OctoBERT, to locate the predicted word")
     parser.add_argument("--name", help="the system's name in tables")
@@ -37,25 +47,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no_vision_words", action="store_true", help="turn off what an OctoBERT's vision tower knows of words"
     )
     parser.add_argument("--image-size", type=int, metavar="N", help="of an OctoBERT, in the place of its own")
-    parser.add_argument("--cache_dir", type=Path, help="keep the compact towers' outputs here, for other runs to share")
+    parser.add_argument(
+        "--cache_dir",
+        type=Path,
+        help="keep the compact towers' outputs, or the chain's word vectors, here, for other runs to share",
+    )
     add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from modeling_octobert.evaluation.coco_plan import CocoPlan
-    from modeling_octobert.evaluation.evaluating import check_output, make_plan, run_plan
+    from modeling_octobert.evaluation.benchmarks import SCORINGS, make_plan
+    from modeling_octobert.evaluation.evaluating import check_output, run_plan
+    from modeling_octobert.evaluation.plan import Request
     from modeling_octobert.evaluation.tables import OWL_NOTE
 
     hide_weight_bars()
     check_output(args.output)  # both fail before the weights are loaded
-    plan = make_plan(args.data, args.splits, args.coco_split, args.photos)
+    request = Request(args.data, args.splits, args.photos, args.coco_split, args.images)
+    plan = make_plan(request)
     system = _system(args)
-    report = run_plan(system, plan, args.data, args.output, args.photos)
+    report = run_plan(system, plan, request, args.output)
     scores = report["scores"]
-    if isinstance(plan, CocoPlan):
-        _print_coco(args.output)
-    else:
-        _print_scores(scores)
+    _print_scores({name: values for name, values in scores.items() if name.partition("/")[0] not in SCORINGS})
+    _print_tables(args.output)
     print(
         "Fingerprints of the cases:",
         ", ".join(f"{test} {cases}" for test, cases in plan.cases.items() if test in scores),
@@ -70,15 +84,28 @@ def run(args: argparse.Namespace) -> int:
 def _system(args: argparse.Namespace) -> Any:
     from modeling_octobert import DEFAULT_CHECKPOINT
     from modeling_octobert.evaluation.systems.produce_localize import ProduceAndLocalize
-    from modeling_octobert.evaluation.systems.sources import CONTROLS, load_control, load_model, load_own
+    from modeling_octobert.evaluation.systems.sources import (
+        CHAIN,
+        CONTROLS,
+        load_chain,
+        load_control,
+        load_model,
+        load_own,
+    )
 
-    source, options = args.model or DEFAULT_CHECKPOINT, (args.precision, args.cache_dir)
+    source = args.model or DEFAULT_CHECKPOINT
+    options = (args.precision, args.cache_dir)
+    system: Any
     if args.system and args.model and args.system != "top-region":
         raise ValueError("give --model or --system, not both")
     if args.system and (args.no_vision_words or args.image_size):
         raise ValueError("--no_vision_words and --image-size go with --model, not with --system")
-    if args.system:
-        system = load_control(args.system, source, *options) if args.system in CONTROLS else load_own(args.system)
+    if args.system == CHAIN:
+        system = load_chain(*options)
+    elif args.system in CONTROLS:
+        system = load_control(args.system, source, *options)
+    elif args.system:
+        system = load_own(args.system)
     else:
         system = load_model(source, *options, vision_words=not args.no_vision_words, image_size=args.image_size)
     if args.localizer:
@@ -87,16 +114,17 @@ def _system(args: argparse.Namespace) -> Any:
     return system
 
 
-def _print_coco(folder: Path) -> None:
-    from modeling_octobert.evaluation.coco_tables import coco_tables
+def _print_tables(folder: Path) -> None:
     from modeling_octobert.evaluation.results import read_results
+    from modeling_octobert.evaluation.scoring_tables import scoring_tables
     from modeling_octobert.evaluation.table_formats import cell_text
 
-    for table in coco_tables([read_results(folder)]):
-        for name, cells in table.rows:
+    for table in scoring_tables([read_results(folder)]):
+        name, cells = table.rows[0]
+        if cells:
             print(f"{table.title}: {name}")
-            for key in filter(cells.__contains__, table.columns):
-                print(f"  {table.columns[key]:<44}{cell_text(key, cells[key])}")
+        for key, cell in cells.items():
+            print(f"  {table.columns[key]:<43} {cell_text(key, cell)}")
 
 
 def _print_scores(scores: dict[str, Any]) -> None:

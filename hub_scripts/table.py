@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
         tables = build_tables(results, read_results(args.against) if args.against else None, args.authors_rules)
         rules = "authors" if args.authors_rules else "paper"
         if args.keep:
-            systems = {name for result in results for name in (result.name, result.locator)}
+            systems = {result.name for result in results}
+            systems |= {result.answerer(test) for result in results for test in result.sets}
             tables = with_kept_rows(tables, args.keep, rules, systems)
         note, figures = preface(results, args.authors_rules), long_csv(tables, rules)
         for suffix, text in {"md": markdown(tables, note), "csv": figures, "tex": latex(tables, note)}.items():

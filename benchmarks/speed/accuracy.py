@@ -9,10 +9,11 @@ from typing import Any
 from dataset_builder.folders import new_file
 from grounded_perplexity.scores import case_values
 from modeling_octobert.checkpoints.loading import folder_digest, load_checkpoint
-from modeling_octobert.evaluation.coco_plan import CLASSES, DEFAULT_SPLIT, NAMES, CocoPlan
+from modeling_octobert.evaluation.coco_plan import CLASSES, DEFAULT_SPLIT, NAMES, coco_plan
 from modeling_octobert.evaluation.fingerprints import sample
 from modeling_octobert.evaluation.intervals import differences, resampled
-from modeling_octobert.evaluation.plan import Plan
+from modeling_octobert.evaluation.plan import Plan, Request
+from modeling_octobert.evaluation.prepared_plan import prepared_plan
 from modeling_octobert.evaluation.systems.octobert import OctoBert
 from modeling_octobert.exported.backend import ExportBackend
 from modeling_octobert.exported.folder import ExportFolder
@@ -42,18 +43,18 @@ _SCORES: dict[str, tuple[str, str, Callable[[Mapping[str, Any]], dict[str, float
 
 
 def accuracy(setting: Setting) -> str:
-    plan = Plan(setting.data, ["seen_test", "phrases"])
+    plan = prepared_plan(Request(setting.data, ["seen_test", "phrases"]))
     text = _compared(
         setting, plan, "Flickr30K's val + test", {"compact": ["int8", "int8" + _EXPORTED], "naive": ["int8"]}
     )
     if setting.coco:
-        coco = CocoPlan(setting.coco, [NAMES, CLASSES], DEFAULT_SPLIT)
+        coco = coco_plan(Request(setting.coco, [NAMES, CLASSES]))
         text += "\n\n" + _compared(setting, coco, f"COCO's {DEFAULT_SPLIT}", {"compact": ["int8"]})
     text += "\n\n" + " ".join(_agreement(setting._replace(photos=_AGREEMENT_PHOTOS), plan, name) for name in SHIPPED)
     return f"Changes from float32 on the same cases, with 95% intervals from resampling the photos.\n\n{text}"
 
 
-def _compared(setting: Setting, plan: Plan | CocoPlan, source: str, ways: Mapping[str, list[str]]) -> str:
+def _compared(setting: Setting, plan: Plan, source: str, ways: Mapping[str, list[str]]) -> str:
     rows = []
     for model, fast in ways.items():
         exact = _answers(setting, plan, model, "float32")
@@ -96,7 +97,7 @@ def _cells(test: str, found: Records, exact: Records, is_exact: bool) -> list[st
     return [f"{own[key][0]:.{digits}f}", "" if is_exact else change]
 
 
-def _answers(setting: Setting, plan: Plan | CocoPlan, model: str, way: str) -> dict[str, Records]:
+def _answers(setting: Setting, plan: Plan, model: str, way: str) -> dict[str, Records]:
     """By test. A larger sample takes up a smaller one's answers."""
     folder = setting.work / f"answers-{folder_digest(SHIPPED[model])}-{plan.data['fingerprint']}" / way
     system, found = cache(partial(_system, setting, model, way)), {test: Records() for test in plan.tests}

@@ -1,43 +1,55 @@
 """Asks a system the cloze cases of a photo, and scores each answer."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from grounded_perplexity.scores import as_boxes, score_boxes, score_naming
 
-from .interface import Cloze, Photo, System
-
-_MASK = "<mask>"
+from .interface import MASK, Cloze, Photo, Record, System
 
 
 def as_cloze(caption: Mapping[str, Any], case: Mapping[str, Any]) -> Cloze:
     text, start, end = caption["text"], case["start"], case["end"]
     around = (phrase for phrase in caption["phrases"] if phrase["start"] <= start and end <= phrase["end"])
     phrase = next(around, case)
-    span = phrase["start"], phrase["end"] + len(_MASK) - (end - start)
-    return Cloze(text[:start] + _MASK + text[end:], case["word"], span)
+    span = phrase["start"], phrase["end"] + len(MASK) - (end - start)
+    return Cloze(text[:start] + MASK + text[end:], case["word"], span)
 
 
-def ask_cases(system: System, photo: Photo, row: Mapping[str, Any], boxes: bool = True) -> list[dict[str, Any]]:
-    """One record for each case. Only words count for one with no gold boxes, or with another photo (not `boxes`)."""
+def answers_to(system: System, photo: Photo, clozes: Sequence[Cloze]) -> Sequence[Any]:
+    answers = system.answer(photo, clozes)
+    if not isinstance(answers, list | tuple) or len(answers) != len(clozes):
+        raise ValueError(f"{system.name}: answer() must return a list with one answer for each of {len(clozes)} cases")
+    return answers
+
+
+def ask_clozes(
+    system: System, photo: Photo, photo_id: str, clozes: Sequence[Cloze], gold_boxes: Sequence[Any] | None = None
+) -> list[Record]:
+    """The scored answer to each. Only words count for one with no gold boxes."""
+    answers = answers_to(system, photo, clozes)
+    scored = []
+    for cloze, answer, gold in zip(clozes, answers, gold_boxes or [None] * len(clozes), strict=True):
+        try:
+            scored.append(_scored(answer, gold))
+        except (ValueError, TypeError, KeyError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{system.name}: its answer to {cloze.text!r} of photo {photo_id}: {cause}") from error
+    return scored
+
+
+def ask_cases(system: System, photo: Photo, row: Mapping[str, Any], boxes: bool = True) -> list[Record]:
+    """One record for each case of a row of prepared data. With another photo (not `boxes`), only words count."""
     cases = [(caption, case) for caption in row["captions"] for case in caption["cases"]]
     if not cases:
         return []
-    clozes = [as_cloze(*pair) for pair in cases]
-    answers = system.answer(photo, clozes)
-    if not isinstance(answers, list | tuple) or len(answers) != len(cases):
-        raise ValueError(f"{system.name}: answer() must return a list with one answer for each of {len(cases)} cases")
+    clozes = [as_cloze(caption, case) for caption, case in cases]
+    gold_boxes = [case["boxes"] for _, case in cases] if boxes else None
+    answers = ask_clozes(system, photo, row["photo_id"], clozes, gold_boxes)
     records = []
     for (caption, case), cloze, answer in zip(cases, clozes, answers, strict=True):
         record = {"photo_id": row["photo_id"], "caption": caption["number"], "text": cloze.text, "word": cloze.word}
-        try:
-            record |= _scored(answer, case["boxes"] if boxes else None)
-        except (ValueError, TypeError, KeyError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise ValueError(
-                f"{system.name}: its answer to {cloze.text!r} of photo {row['photo_id']}: {cause}"
-            ) from error
-        records.append(record | {"gold_boxes": case["boxes"], "width": row["width"], "height": row["height"]})
+        records.append(record | answer | {"gold_boxes": case["boxes"], "width": row["width"], "height": row["height"]})
     return records
 
 

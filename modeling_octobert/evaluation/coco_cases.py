@@ -8,27 +8,23 @@ from typing import Any
 from dataset_builder.coco import CocoPhoto
 from dataset_builder.records import Box
 
+from .plan import Ask
+from .side_wordings import Wording
+
 CLASSES_A_PHOTO = 2
 LIST_LENGTH = 3
 SEPARATORS = (", ", ",", ".", " . ", "; ", " / ")
 
-# No training of ours may use these. The second pair is asked only where each instance is in its own half of the photo.
-RELATIVE_SIDES = {"further": "the {name} that {be} further {side}", "edge": "the {name} nearest the {side} edge"}
-ABSOLUTE_SIDES = {
-    "part": "the {name} in the {side} part of the picture",
-    "toward": "the {name} toward the {side} of the frame",
-}
 MAX_OVERLAP = 0.25  # of a pair, along x, as a share of the narrower box
 MIN_DISTANCE = 0.1  # between their centres, as a share of the photo's width
 
-Ask = dict[str, Any]  # a phrase to locate: "text", "start" and "end", its "class", "form" and "gold_boxes"
-
 
 class CocoCases:
-    """A photo's questions depend on the other photos only through which classes go together."""
+    """A photo's questions depend on the other photos only through which classes those have."""
 
     def __init__(self, classes: Sequence[str], photos: Sequence[CocoPhoto]) -> None:
         self.classes = sorted(classes)
+        self.photos = sorted(photos, key=lambda photo: photo.file.path.stem)
         self.together: dict[str, Counter[str]] = defaultdict(Counter)
         for photo in photos:
             for name in photo.instances:
@@ -58,24 +54,41 @@ class CocoCases:
             for form, asked in {"shown": name, "random": draw.choice(absent), "companion": companion}.items():
                 yield {"class": asked, "form": form, **_sentence(asked), "gold_boxes": _boxes(photo, asked)}
 
-    def sides(self, photo: CocoPhoto) -> Iterator[Ask]:
-        width = photo.file.size[0]
-        for name, instances in sorted(photo.instances.items()):
-            if len(instances) != 2 or any(instance.crowd for instance in instances):
-                continue
-            left, right = sorted(_boxes(photo, name), key=_centre)
-            narrower = min(left[2] - left[0], right[2] - right[0])
-            if left[2] - right[0] > MAX_OVERLAP * narrower or _centre(right) - _centre(left) < MIN_DISTANCE * width:
-                continue
-            wordings = RELATIVE_SIDES | (ABSOLUTE_SIDES if _centre(left) < width / 2 < _centre(right) else {})
-            for form, wording in wordings.items():
-                for side, box, other in (("left", left, right), ("right", right, left)):
-                    words = wording.format(name=name, be="are" if _is_plural(name) else "is", side=side)
-                    boxes = {"gold_boxes": [box], "other_boxes": [other]}
-                    yield {"class": name, "form": form, **_phrase("", words, ""), **boxes}
+    def masks(self, photo: CocoPhoto) -> Iterator[Ask]:
+        """Each masked class name on its own photo, and on a photo without that class."""
+        draw = _random(photo, "masks")
+        for caption in masked_names(photo):
+            for case in caption["cases"]:
+                others = [other for other in self.photos if case["class"] not in other.instances]
+                if not others:
+                    continue
+                ask = {"text": caption["text"], **case}
+                yield {"form": "own", **ask}
+                yield {"form": "other", **ask, "shown_photo_id": draw.choice(others).file.path.stem}
 
     def _absent(self, photo: CocoPhoto) -> list[str]:
         return [name for name in self.classes if name not in photo.instances]
+
+
+def sides(photo: CocoPhoto, wordings: Sequence[Wording]) -> Iterator[Ask]:
+    """Each of two instances of a class that lie side by side."""
+    width = photo.file.size[0]
+    for name, instances in sorted(photo.instances.items()):
+        if len(instances) != 2 or any(instance.crowd for instance in instances):
+            continue
+        left, right = sorted(_boxes(photo, name), key=_centre)
+        narrower = min(left[2] - left[0], right[2] - right[0])
+        if left[2] - right[0] > MAX_OVERLAP * narrower or _centre(right) - _centre(left) < MIN_DISTANCE * width:
+            continue
+        in_halves = _centre(left) < width / 2 < _centre(right)
+        boxes = {"left": left, "right": right}
+        for number, wording in enumerate(wordings, 1):
+            if wording.by_halves and not in_halves:
+                continue
+            for side, other in (("left", "right"), ("right", "left")):
+                words = wording.text.format(name=name, be="are" if _is_plural(name) else "is", side=side, other=other)
+                answer = {"gold_boxes": [boxes[side]], "other_boxes": [boxes[other]]}
+                yield {"class": name, "form": f"wording_{number}", **_phrase("", words, ""), **answer}
 
 
 def masked_names(photo: CocoPhoto) -> list[dict[str, Any]]:

@@ -1,100 +1,82 @@
-"""Asks a system the COCO benchmark: for each photo, one list of cloze cases and one of phrases."""
+"""Asks a system the COCO benchmark."""
 
-import hashlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
 
 from dataset_builder.coco import read_coco
 
 from ..checkpoints.loading import DEFAULT_CHECKPOINT
-from .cloze import ask_cases
-from .coco_cases import CocoCases, masked_names
-from .fingerprints import fingerprint, sample
-from .interface import Photo, Phrase, System
-from .phrases import first_hits, locate
+from . import side_wordings
+from .cloze import answers_to, as_cloze, ask_cases
+from .coco_cases import CocoCases, masked_names, sides
+from .interface import Photo, Record, System
+from .phrases import checked_location, put_boxes, put_presence
+from .plan import Ask, Plan, Questions, Request, plan_on_files
 
-COCO_TESTS = ("coco_names", "coco_classes", "coco_absence", "coco_sides")
-NAMES, CLASSES, ABSENCE, SIDES = COCO_TESTS
+NAMES = "coco_names"
+CLASSES = "coco_classes"
+ABSENCE = "coco_absence"
+MASKS = "coco_masks"
+SIDES = "coco_sides"
+DENIED_SIDES = "coco_denied_sides"
 DEFAULT_SPLIT = "val2017"
 
-Record = dict[str, Any]
+
+def coco_plan(request: Request) -> Plan:
+    """Unless tests are named, a system takes those that it can."""
+    tests = request.chosen([NAMES, CLASSES, ABSENCE, MASKS, SIDES, DENIED_SIDES], "a COCO folder")
+    split = request.coco_split or DEFAULT_SPLIT
+    coco = read_coco(request.data, split)
+    files = {photo.file.path.stem: photo.file for photo in coco.photos}
+    if len(files) < len(coco.photos):
+        raise ValueError(f"{request.data}: two photos of {split} have the same file name; rename one")
+    cases = CocoCases(coco.classes, coco.photos)
+    offered = {
+        NAMES: (_put_names, masked_names),
+        CLASSES: (put_boxes, cases.named_classes),
+        ABSENCE: (put_presence, cases.absence),
+        MASKS: (_put_masks, cases.masks),
+        SIDES: (put_boxes, partial(sides, wordings=side_wordings.PLAIN)),
+        DENIED_SIDES: (put_boxes, partial(sides, wordings=side_wordings.DENIED)),
+    }
+    questions = {}
+    for test in tests:
+        put, make = offered[test]
+        questions[test] = Questions(put, {photo.file.path.stem: list(make(photo)) for photo in coco.photos})
+    plan = plan_on_files(questions, files, request.photos)
+    plan.optional = not request.tests
+    plan.data["coco_split"] = split
+    captions = [caption for photo in coco.photos for caption in masked_names(photo)]
+    plan.words = sorted({case["word"].lower() for caption in captions for case in caption["cases"]})
+    return plan
 
 
-class CocoPlan:
-    """Without `tests`, a system takes those that it can."""
+@cache
+def _tokenizer() -> Tokenizer:
+    """One for every system, so that all divide the cases alike."""
+    return Tokenizer.from_file(str(Path(DEFAULT_CHECKPOINT, "tokenizer.json")))
 
-    def __init__(
-        self, data: str | os.PathLike[str], tests: Sequence[str] | None, split: str, photos: int | None = None
-    ) -> None:
-        self.tests, self._required = list(dict.fromkeys(tests or COCO_TESTS)), bool(tests)
-        if unknown := [test for test in self.tests if test not in COCO_TESTS]:
-            raise ValueError(f"{data}: a COCO folder has no test {unknown[0]!r}; it has {', '.join(COCO_TESTS)}")
-        coco = read_coco(Path(data), split)
-        cases = CocoCases(coco.classes, coco.photos)
-        makers: dict[str, Any] = {NAMES: masked_names, CLASSES: cases.named_classes}
-        makers |= {ABSENCE: cases.absence, SIDES: cases.sides}
-        self._files = {photo.file.path.stem: photo.file for photo in coco.photos}
-        if len(self._files) < len(coco.photos):
-            raise ValueError(f"{data}: two photos of {split} have the same file name; rename one")
-        self._asks = {
-            test: {photo.file.path.stem: list(makers[test](photo)) for photo in coco.photos} for test in self.tests
-        }
-        self.cases = {
-            test: fingerprint((key, self._files[key].size, asks) for key, asks in self._asks[test].items() if asks)
-            for test in self.tests
-        }
-        captions = (caption for captions in self._asks.get(NAMES, {}).values() for caption in captions)
-        self.words = sorted({case["word"].lower() for caption in captions for case in caption["cases"]})
-        self._photo_ids = sorted(sample(self._files, photos))
-        content = hashlib.sha256()
-        for photo_id in self._photo_ids:
-            content.update(self._files[photo_id].path.read_bytes())
-        self.data: Record = {"fingerprint": content.hexdigest()[:16], "coco_split": split}
-        # One tokenizer for every system, so that all divide the cases alike.
-        self._tokenizer = Tokenizer.from_file(str(Path(DEFAULT_CHECKPOINT, "tokenizer.json")))
 
-    def __len__(self) -> int:
-        return len(self._photo_ids)
+def _put_names(system: System, photo: Photo, photo_id: str, captions: Sequence[Ask]) -> list[Record]:
+    width, height = photo.image.size
+    records = ask_cases(system, photo, {"photo_id": photo_id, "captions": captions, "width": width, "height": height})
+    cases = [(caption["text"], case) for caption in captions for case in caption["cases"]]
+    for record, (text, case) in zip(records, cases, strict=True):
+        space = " " if text[: case["start"]][-1:].isspace() else ""
+        tokens = _tokenizer().encode(space + case["word"], add_special_tokens=False).ids
+        record |= {"class": case["class"], "tokens": len(tokens)}
+    return [record for record in records if "rank" in record]
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._photo_ids)
 
-    def run(self, system: System, photo_id: str) -> list[Record]:
-        photo, records = Photo(self._files[photo_id].path.read_bytes()), []
-        for skill, ask in (("answer cloze cases", self._name), ("locate phrases", self._locate)):
-            try:
-                records += ask(system, photo, photo_id)
-            except NotImplementedError as error:
-                if self._required:
-                    raise ValueError(f"{system.name} cannot {skill}; ask for fewer tests") from error
-        return records
-
-    def _name(self, system: System, photo: Photo, photo_id: str) -> list[Record]:
-        captions, (width, height) = self._asks.get(NAMES, {}).get(photo_id, []), self._files[photo_id].size
-        records = ask_cases(
-            system, photo, {"photo_id": photo_id, "captions": captions, "width": width, "height": height}
-        )
-        cases = [(caption["text"], case) for caption in captions for case in caption["cases"]]
-        for record, (text, case) in zip(records, cases, strict=True):
-            spaced = " " * text[: case["start"]][-1:].isspace() + case["word"]
-            tokens = len(self._tokenizer.encode(spaced, add_special_tokens=False).ids)
-            record |= {"class": case["class"], "tokens": tokens}
-        return [{"split": NAMES, **record} for record in records if "rank" in record]
-
-    def _locate(self, system: System, photo: Photo, photo_id: str) -> list[Record]:
-        asks = [(test, ask) for test in self.tests if test != NAMES for ask in self._asks[test][photo_id]]
-        phrases = [Phrase(ask["text"], ask["start"], ask["end"]) for _, ask in asks]
-        distinct = list(dict.fromkeys(phrases))
-        found = dict(zip(distinct, locate(system, photo, photo_id, distinct), strict=True))
-        records = []
-        for (test, ask), phrase in zip(asks, phrases, strict=True):
-            answer, record = found[phrase], {"split": test, "photo_id": photo_id, **ask}
-            if test == ABSENCE:
-                records.append(record | answer)
-            elif "boxes" in answer:
-                records.append(record | answer | {"any_box": first_hits(answer["boxes"], ask["gold_boxes"])["any_box"]})
-        return records
+def _put_masks(system: System, photo: Photo, photo_id: str, asks: Sequence[Ask]) -> list[Record]:
+    clozes = [as_cloze({"text": ask["text"], "phrases": []}, ask) for ask in asks]
+    records = []
+    for ask, cloze, answer in zip(asks, clozes, answers_to(system, photo, clozes), strict=True):
+        if answer.get("boxes") is None and answer.get("present") is None:
+            raise NotImplementedError("say whether a mask's referent is present")
+        record = {"photo_id": photo_id, "form": ask["form"], "class": ask["class"], "text": cloze.text}
+        records.append(record | checked_location(system, photo_id, answer))
+    return records

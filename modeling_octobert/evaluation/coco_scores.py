@@ -1,45 +1,24 @@
-"""The scores of the COCO benchmark."""
+"""The scores and tables of the COCO benchmark."""
 
-from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from grounded_perplexity.scores import CORRECT_IOU, as_boxes, box_iou
 
-from .coco_plan import ABSENCE, NAMES
-from .intervals import Records, photo_weights, resampled
-from .phrases import ABSENT_BELOW
+from ..model.presence import ABSENT_BELOW, PRESENT_FROM
+from .coco_plan import ABSENCE, CLASSES, DENIED_SIDES, MASKS, NAMES, SIDES
+from .intervals import Records, auroc, resampled
+from .phrases import called_absent, verdict_shares
+from .scoring import WHOLE, Column, Layout, Samples, Scoring, by_form
 
 _PERSON = "person"  # by far the commonest class, and the one that Flickr30K is about
 
 
-def coco_sets(test: str, records: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    """The parts of a test that are also scored by themselves."""
-    sets = defaultdict(list)
-    for record in records:
-        if test == NAMES and record["class"] != _PERSON:
-            sets["not_person"].append(record)
-            sets["one_token" if record["tokens"] == 1 else "several_tokens"].append(record)
-        elif test not in (NAMES, ABSENCE):
-            sets[record["form"]].append(record)
-    return dict(sets)
-
-
-def coco_samples(records: Records) -> dict[str, np.ndarray]:
-    """Each score of one test's records, then of each resample of their photos."""
-    test = records[0]["split"]
-    if test == ABSENCE:
-        return _aurocs(records) | resampled(records, _called_absent)
-    return resampled(records, _naming if test == NAMES else _pointing)
-
-
-def summarize_coco(records: Records) -> dict[str, Any]:
-    count = {"cases" if records[0]["split"] == NAMES else "phrases": len(records)}
-    marks = {"by_box_score": True} if any(record.get("by_box_score") for record in records) else {}
-    scores = {key: float(samples[0]) for key, samples in coco_samples(records).items()}
-    return count | scores | (marks if records[0]["split"] == ABSENCE else {})
+def _name_parts(case: Mapping[str, Any]) -> list[str]:
+    if case["class"] == _PERSON:
+        return []
+    return ["not_person", "one_token" if case["tokens"] == 1 else "several_tokens"]
 
 
 def _naming(case: Mapping[str, Any]) -> dict[str, float]:
@@ -60,17 +39,78 @@ def _pointing(ask: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _called_absent(ask: Mapping[str, Any]) -> dict[str, float]:
-    return {f"{ask['form']}_called_absent": float(ask["present"] < ABSENT_BELOW)}
+    return {f"{ask['form']}_{key}": value for key, value in called_absent(ask).items()}
 
 
-def _aurocs(records: Records) -> dict[str, np.ndarray]:
-    """The chance that a shown class, of any photo, scores above an absent one. A tie counts half."""
-    weights, photos = photo_weights(records)
-    levels, level = np.unique([record["present"] for record in records], return_inverse=True)
-    forms = np.array([record["form"] for record in records])
+def _absence(records: Records) -> Samples:
+    aurocs = {f"auroc_{form}": auroc(records, "shown", form) for form in ("random", "companion")}
+    return aurocs | resampled(records, _called_absent) | resampled(records, verdict_shares(records))
 
-    def auroc(weight: np.ndarray, form: str) -> float:
-        shown, absent = (np.bincount(level, weight[photos] * (forms == name), len(levels)) for name in ("shown", form))
-        return float(shown @ (absent.cumsum() - absent / 2) / (shown.sum() * absent.sum()))
 
-    return {f"auroc_{form}": np.array([auroc(weight, form) for weight in weights]) for form in ("random", "companion")}
+def _masks(records: Records) -> Samples:
+    return {"auroc": auroc(records, "own", "other")} | resampled(records, verdict_shares(records))
+
+
+_NAME_PARTS = {WHOLE: "all", "not_person": "not person", "one_token": "one token", "several_tokens": "several tokens"}
+_NAMES = Layout(
+    "COCO: masked class names",
+    "The first suggestion is right if it is the whole name, behind one mask. Tokens are RoBERTa's, and both columns "
+    "by tokens are without person.",
+    [
+        *(Column(f"First right, {cases}", "first_right", part) for part, cases in _NAME_PARTS.items()),
+        *(Column(f"log PPL, {cases}", "log_ppl", part) for part, cases in _NAME_PARTS.items()),
+    ],
+)
+_CLASSES = Layout(
+    "COCO: named classes",
+    "The share of asks whose first box fits an instance at an IoU of 0.5.",
+    [
+        Column("Sentence", "first_fits", "sentence"),
+        Column("Bare name", "first_fits", "bare"),
+        Column("Capitals", "first_fits", "capitals"),
+        Column("List", "first_fits", "list"),
+        Column("Sentence, any of ten boxes", "any_fits", "sentence"),
+    ],
+)
+_ABSENCE = Layout(
+    "COCO: absence",
+    "Each shown class against a random absent one, and against its commonest absent companion. By default a class "
+    f'gets no box below {ABSENT_BELOW}, and "not sure" below {PRESENT_FROM}.',
+    [
+        Column("AUROC, random", "auroc_random"),
+        Column("AUROC, companion", "auroc_companion"),
+        Column("No box, shown", "shown_no_box"),
+        Column("No box, random", "random_no_box"),
+        Column("No box, companion", "companion_no_box"),
+        Column("Not sure, shown", "shown_unsure"),
+    ],
+)
+_MASKS = Layout(
+    "COCO: presence of a mask",
+    "Each caption with a masked class name on its own photo, against the same caption on a photo without that class.",
+    [
+        Column("AUROC", "auroc"),
+        Column("No box, own photo", "own_no_box"),
+        Column("No box, other photo", "other_no_box"),
+    ],
+)
+_SIDE_COLUMNS = [Column("Fits the asked one", "first_fits"), Column("Fits the other one", "fits_other")]
+_SIDES = Layout(
+    "COCO: left against right",
+    "The share of asks whose first box fits one of a pair at an IoU of 0.5.",
+    _SIDE_COLUMNS,
+)
+_DENIED_SIDES = Layout(
+    "COCO: left against right, denied or turned round",
+    "The same pairs, in wordings that name only the side where the asked one is not.",
+    _SIDE_COLUMNS,
+)
+
+SCORINGS = {
+    NAMES: Scoring("cases", partial(resampled, values=_naming), [_NAMES], _name_parts),
+    CLASSES: Scoring("phrases", partial(resampled, values=_pointing), [_CLASSES], by_form),
+    ABSENCE: Scoring("phrases", _absence, [_ABSENCE], of_presence=True),
+    MASKS: Scoring("cases", _masks, [_MASKS], of_presence=True),
+    SIDES: Scoring("phrases", partial(resampled, values=_pointing), [_SIDES], by_form),
+    DENIED_SIDES: Scoring("phrases", partial(resampled, values=_pointing), [_DENIED_SIDES], by_form),
+}

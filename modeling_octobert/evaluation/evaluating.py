@@ -13,14 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from dataset_builder.coco import is_coco
 from dataset_builder.file_errors import writing
 
 from ..checkpoints.budget import processor_name
 from ..checkpoints.loading import best_device
-from .coco_plan import DEFAULT_SPLIT, CocoPlan
+from .benchmarks import make_plan
 from .interface import System
-from .plan import Plan
+from .plan import Plan, Request
 from .results import CASES, FORMAT_VERSION, PHRASES, SCORES, scorable, write_results
 
 logger = logging.getLogger(__name__)
@@ -38,40 +37,32 @@ def evaluate_system(
     *,
     coco_split: str | None = None,
     photos: int | None = None,
+    images: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Write a results folder, or finish an interrupted one. Returns the content of its scores.json.
 
     Args:
-        data: a prepared folder, or a COCO folder.
-        tests: by default seen_test and unseen_test, or all of COCO's that the system can take.
+        data: a prepared folder, a COCO folder, a folder of kinds, or files of referring expressions or caption pairs.
+        tests: by default seen_test and unseen_test, or all of another benchmark's that the system can take.
         coco_split: val2017 by default.
         photos: ask only a fixed sample of this many photos of each test.
+        images: the folder of the photos that referring expressions or caption pairs name.
     """
     check_output(Path(output))
-    return run_plan(system, make_plan(data, tests, coco_split, photos), data, Path(output), photos)
+    request = Request(Path(data), tests, photos, coco_split, Path(images) if images else None)
+    return run_plan(system, make_plan(request), request, Path(output))
 
 
-def make_plan(
-    data: str | os.PathLike[str], tests: Sequence[str] | None, coco_split: str | None, photos: int | None
-) -> Plan | CocoPlan:
-    if is_coco(Path(data)):
-        return CocoPlan(data, tests, coco_split or DEFAULT_SPLIT, photos)
-    if coco_split:
-        raise ValueError(f"{data}: is not a COCO folder (no annotations/instances_*.json), so it has no {coco_split}")
-    return Plan(data, tests, photos)
-
-
-def run_plan(
-    system: System, plan: Plan | CocoPlan, data: str | os.PathLike[str], folder: Path, photos: int | None
-) -> dict[str, Any]:
-    if isinstance(plan, Plan):
+def run_plan(system: System, plan: Plan, request: Request, folder: Path) -> dict[str, Any]:
+    data = request.data
+    if plan.is_prepared:
         warn_of_trained_words(system, plan.data)
     system.expect(plan.words)
     header = {
         "system": {"name": system.name, **system.about},
         "data": {"name": os.fspath(data)} | plan.data,
         "cases": plan.cases,
-        "sample": photos,
+        "sample": request.photos,
         "device": f"{best_device().type}: {processor_name(best_device())}",
         "versions": {name: version(name) for name in _LIBRARIES},
     }
@@ -110,7 +101,7 @@ def warn_of_trained_words(system: System, manifest: dict[str, Any]) -> None:
         )
 
 
-def _trained_photos(system: System, plan: Plan | CocoPlan, records: list[dict[str, Any]]) -> dict[str, Any] | None:
+def _trained_photos(system: System, plan: Plan, records: list[dict[str, Any]]) -> dict[str, Any] | None:
     """For each test that has any, the ids of the photos that the system was trained on. None if nobody can tell."""
     found: dict[str, set[str]] = {}
     for record in records:
@@ -121,7 +112,7 @@ def _trained_photos(system: System, plan: Plan | CocoPlan, records: list[dict[st
         logger.warning("%s was trained on %s; its scores there are too good", system.name, named)
     trained_on = system.about.get("training", {}).get("data")
     elsewhere = trained_on and trained_on["fingerprint"] != plan.data["fingerprint"]
-    if elsewhere and not system.training_photos and isinstance(plan, Plan):
+    if elsewhere and not system.training_photos and plan.is_prepared:
         logger.warning("%s was trained on other prepared data, and does not list its photos", system.name)
         return None
     return {test: sorted(photo_ids) for test, photo_ids in found.items()}
@@ -135,7 +126,7 @@ def check_output(folder: Path) -> None:
         raise FileExistsError(f"{folder}: already exists and is not an empty folder; choose another output")
 
 
-def _run(system: System, plan: Plan | CocoPlan, journal: Path, identity: dict[str, Any]) -> list[dict[str, Any]]:
+def _run(system: System, plan: Plan, journal: Path, identity: dict[str, Any]) -> list[dict[str, Any]]:
     """The journal is the identity, then a line for each photo. A kill can only cut its last line short."""
     content = journal.read_bytes() if journal.exists() else b""
     whole = content[: content.rfind(b"\n") + 1]

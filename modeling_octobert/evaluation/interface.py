@@ -15,6 +15,10 @@ from torch import Tensor
 from ..model.photos import load_photo
 from ..model.vocabulary import score_target
 
+MASK = "<mask>"
+
+Record = dict[str, Any]  # a question, a system's answer and its scores: a line of the results
+
 _AUTHORS_HIT_TOLERANCE = 0.001
 
 
@@ -41,7 +45,7 @@ class Phrase(NamedTuple):
 
 
 class System:
-    """Override `answer`, `locate` or both. An answer must not depend on what else is asked."""
+    """Override any of `answer`, `locate` and `score_captions`. An answer must not depend on what else is asked."""
 
     name = "unnamed"
     about: Mapping[str, Any] = MappingProxyType({})  # anything to record with the results, as JSON
@@ -53,9 +57,15 @@ class System:
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
         """For each case: "log_ppl" and "rank" of its word, "boxes" for the mask, or all three.
 
-        Optional: "words", as [{"word", "score"}] with the best first, and "box_scores".
+        Optional: "words", as [{"word", "score"}] with the best first, "box_scores", and "present" as in `locate`.
         """
-        raise NotImplementedError
+        raise NotImplementedError("answer cloze cases")
+
+    def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        """How well each word fills the one mask of `text`; higher is better. By default, 1 over its perplexity."""
+        start = text.index(MASK)
+        cases = [Cloze(text, word, (start, start + len(MASK))) for word in candidates]
+        return [math.exp(-answer["log_ppl"]) for answer in self.answer(photo, cases)]
 
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
         """For each phrase, up to ten boxes, best first; or {"boxes", "present"}, with either left out.
@@ -63,7 +73,14 @@ class System:
         "present" is the probability that the photo shows the phrase. Without it, boxes may be given as
         [{"score", "box": {"xmin", "ymin", "xmax", "ymax"}}], and the first one's score stands in for it.
         """
-        raise NotImplementedError
+        raise NotImplementedError("locate phrases")
+
+    def score_captions(self, photo: Photo, captions: Sequence[str]) -> list[dict[str, Any]]:
+        """For each caption a "score", which is higher where it fits the photo better.
+
+        Optional: "text_score", by the same rule with no photo.
+        """
+        raise NotImplementedError("score captions")
 
 
 def score_word(log_probs: Tensor | np.ndarray, ids: Sequence[int]) -> dict[str, Any]:

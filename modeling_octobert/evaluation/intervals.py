@@ -19,19 +19,19 @@ class Estimate(NamedTuple):
     high: float
 
 
-def photo_weights(records: Records) -> tuple[np.ndarray, np.ndarray]:
+def photo_weights(records: Records, unit: str = "photo_id") -> tuple[np.ndarray, np.ndarray]:
     """How often each photo counts, in the records themselves and then in each resample; and each record's photo.
 
-    The same photos give the same resamples.
+    The same photos give the same resamples. With another `unit`, that key of the records is resampled.
     """
-    photos, place = np.unique([record["photo_id"] for record in records], return_inverse=True)
+    photos, place = np.unique([record[unit] for record in records], return_inverse=True)
     draws = np.random.default_rng(0).multinomial(len(photos), np.full(len(photos), 1 / len(photos)), RESAMPLES)
     return np.vstack([np.ones(len(photos)), draws]), place
 
 
-def resampled(records: Records, values: Values) -> dict[str, np.ndarray]:
+def resampled(records: Records, values: Values, unit: str = "photo_id") -> dict[str, np.ndarray]:
     rows = [values(record) for record in records]
-    weights, photos = photo_weights(records)
+    weights, photos = photo_weights(records, unit)
 
     def mean(key: str, places: list[int]) -> np.ndarray:
         sums = np.bincount(photos[places], [rows[place][key] for place in places], weights.shape[1])
@@ -39,6 +39,24 @@ def resampled(records: Records, values: Values) -> dict[str, np.ndarray]:
             return weights @ sums / (weights @ np.bincount(photos[places], minlength=weights.shape[1]))
 
     return mean_scores(rows, mean)
+
+
+def auroc(records: Records, true_form: str, false_form: str) -> np.ndarray:
+    """The chance that a record of the true form, of any photo, has a higher "present" than one of the false form.
+
+    A tie counts half. The first value is of the records themselves, and the others are of the resamples.
+    """
+    weights, photos = photo_weights(records)
+    levels, level = np.unique([record["present"] for record in records], return_inverse=True)
+    forms = np.array([record["form"] for record in records])
+    is_true = forms == true_form
+    is_false = forms == false_form
+    areas = []
+    for weight in weights:
+        true = np.bincount(level, weight[photos] * is_true, len(levels))
+        false = np.bincount(level, weight[photos] * is_false, len(levels))
+        areas.append(true @ (false.cumsum() - false / 2) / (true.sum() * false.sum()))
+    return np.array(areas)
 
 
 def estimates(samples: Mapping[str, np.ndarray]) -> dict[str, Estimate]:

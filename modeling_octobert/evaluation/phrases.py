@@ -9,10 +9,13 @@ import numpy as np
 
 from grounded_perplexity.scores import CORRECT_IOU, KS, as_boxes, box_iou, enclosing
 
-from .interface import Photo, Phrase, System
+from ..model.presence import verdict
+from .interface import Photo, Phrase, Record, System
+from .intervals import Records, Values
+from .plan import Ask
 
 PROTOCOLS = ("any_box", "merged_box")
-ABSENT_BELOW = 0.5
+EVEN_ODDS = 0.5
 
 
 def first_hits(ranked: Any, gold: Any) -> dict[str, int | None]:
@@ -27,8 +30,12 @@ def locate(system: System, photo: Photo, photo_id: str, phrases: Sequence[Phrase
     answers = system.locate(photo, phrases) if phrases else []
     if not isinstance(answers, list | tuple) or len(answers) != len(phrases):
         raise ValueError(f"{system.name}: locate() must return a list of boxes for each of {len(phrases)} phrases")
+    return [checked_location(system, photo_id, answer) for answer in answers]
+
+
+def checked_location(system: System, photo_id: str, answer: Any) -> dict[str, Any]:
     try:
-        return [_checked(answer if isinstance(answer, Mapping) else {"boxes": answer}) for answer in answers]
+        return _checked(answer if isinstance(answer, Mapping) else {"boxes": answer})
     except (ValueError, TypeError) as error:
         raise ValueError(f"{system.name}: its answer for a phrase of photo {photo_id}: {error}") from error
 
@@ -67,6 +74,45 @@ def ask_phrases(system: System, photo: Photo, row: Mapping[str, Any]) -> list[di
     ]
 
 
+def as_phrase(text: str) -> Ask:
+    """A question whose whole text is the phrase."""
+    return {"text": text, "start": 0, "end": len(text)}
+
+
+def put_presence(system: System, photo: Photo, photo_id: str, asks: Sequence[Ask]) -> list[Record]:
+    """Each question, which has "text", "start" and "end", with the system's answer."""
+    phrases = [Phrase(ask["text"], ask["start"], ask["end"]) for ask in asks]
+    distinct = list(dict.fromkeys(phrases))
+    answers = dict(zip(distinct, locate(system, photo, photo_id, distinct), strict=True))
+    return [{"photo_id": photo_id, **ask, **answers[phrase]} for ask, phrase in zip(asks, phrases, strict=True)]
+
+
+def put_boxes(system: System, photo: Photo, photo_id: str, asks: Sequence[Ask]) -> list[Record]:
+    """The same for questions with "gold_boxes", and the place of the first box that fits one."""
+    records = put_presence(system, photo, photo_id, asks)
+    for record in records:
+        if "boxes" not in record:
+            raise NotImplementedError("give boxes")
+        record["any_box"] = first_hits(record["boxes"], record["gold_boxes"])["any_box"]
+    return records
+
+
+def verdict_shares(records: Records) -> Values:
+    """For each form: what gets no box by default, and what gets "not sure". A box's score gives no such verdict."""
+    by_box_score = any(record.get("by_box_score") for record in records)
+
+    def values(record: Mapping[str, Any]) -> dict[str, float]:
+        if by_box_score:
+            return {}
+        said = verdict(record["present"])
+        return {
+            f"{record['form']}_no_box": float(said == "absent"),
+            f"{record['form']}_unsure": float(said == "unsure"),
+        }
+
+    return values
+
+
 def with_presence(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Of one test. A system that scores its boxes, and found none for a phrase, has given that phrase 0."""
     if not any("present" in record for record in records):
@@ -82,7 +128,7 @@ def recalls(record: Mapping[str, Any]) -> dict[str, float]:
 
 
 def called_absent(record: Mapping[str, Any]) -> dict[str, float]:
-    return {"called_absent": float(record["present"] < ABSENT_BELOW)} if "present" in record else {}
+    return {"called_absent": float(record["present"] < EVEN_ODDS)} if "present" in record else {}
 
 
 def by_type(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Mapping[str, Any]]]:

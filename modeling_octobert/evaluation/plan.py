@@ -1,112 +1,117 @@
 """Which questions go with which photo. All tests pass through a photo together, so that a system reads it once."""
 
+import hashlib
 import os
-import random
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import datasets
+from dataset_builder.photo_files import PhotoFile
 
-from dataset_builder.prepared import data_identity, load_split, read_manifest
-
-from .cloze import ask_cases
 from .fingerprints import fingerprint, sample
-from .interface import Photo, System
-from .phrases import ask_phrases
-from .wide import with_wide_cases
+from .interface import Photo, Record, System
+
+Ask = dict[str, Any]  # one question, with its right answer
 
 
-class Test(NamedTuple):
-    kind: str  # "cloze", "wide", "shuffled" or "phrases"
-    config: str
-    splits: tuple[str, ...]
+class Request(NamedTuple):
+    """What the user wants evaluated. Each benchmark has a function that makes a `Plan` of it."""
+
+    data: Path
+    tests: Sequence[str] | None = None
+    photos: int | None = None  # the size of a sample
+    coco_split: str | None = None
+    images: Path | None = None
+
+    def chosen(self, offered: Iterable[str], kind: str) -> list[str]:
+        """The tests that were named or, without any, all that are offered."""
+        offered = list(offered)
+        for test in self.tests or ():
+            if test not in offered:
+                raise ValueError(f"{self.data}: {kind} has no test {test!r}; it has {', '.join(offered)}")
+        return list(dict.fromkeys(self.tests or offered))
 
 
-TESTS = {
-    "seen_test": Test("cloze", "gova", ("seen_test",)),
-    "unseen_test": Test("cloze", "gova", ("unseen_test",)),
-    "wide_test": Test("wide", "grounded", ("validation", "test")),
-    "seen_shuffled": Test("shuffled", "gova", ("seen_test",)),
-    "unseen_shuffled": Test("shuffled", "gova", ("unseen_test",)),
-    "phrases": Test("phrases", "grounded", ("validation", "test")),
-    "tune": Test("cloze", "gova", ("tune",)),
-    "tune_phrases": Test("phrases", "gova", ("tune",)),
-}
-DEFAULT_TESTS = ("seen_test", "unseen_test")
+class Questions(NamedTuple):
+    """A test's questions, and the function that puts some of them to a system and returns their records."""
+
+    put: Callable[[System, Photo, str, Sequence[Ask]], list[Record]]  # the text is the id of the questions' photo
+    by_photo: Mapping[str, Sequence[Ask]]
 
 
+class Job(NamedTuple):
+    """What one test asks about one photo."""
+
+    test: str
+    put: Callable[[System, Photo, str, Sequence[Ask]], list[Record]]
+    photo_id: str
+    asks: Sequence[Ask]
+
+
+@dataclass
 class Plan:
-    def __init__(self, data: str | os.PathLike[str], tests: Sequence[str] | None, photos: int | None = None) -> None:
-        manifest = read_manifest(data)
-        self.tests, self.data = list(dict.fromkeys(DEFAULT_TESTS if tests is None else tests)), data_identity(manifest)
-        self.cases: dict[str, str] = {}
-        words = set()
-        self._files: dict[str, tuple[datasets.Dataset, int]] = {}
-        self._jobs: dict[str, list[tuple[str, Mapping[str, Any]]]] = defaultdict(list)
-        for name in self.tests:
-            if name not in TESTS:
-                raise ValueError(f"{data}: prepared data has no test {name!r}; it has {', '.join(TESTS)}")
-            test = TESTS[name]
-            if not (splits := list(filter(None, (load_split(data, split, test.config) for split in test.splits)))):
-                continue
-            rows = datasets.concatenate_datasets(splits)
-            ids, images = list(rows["photo_id"]), rows.select_columns("image")
-            annotations = rows.remove_columns("image").to_list()
-            if test.kind == "wide":
-                annotations = with_wide_cases(annotations, manifest["held_out"], manifest["seed"])
-            asked = {row["photo_id"]: _asked(row, test.kind) for row in annotations}
-            self.cases[name] = fingerprint(
-                (row["photo_id"], (row["width"], row["height"]), asked[row["photo_id"]])
-                for row in annotations
-                if asked[row["photo_id"]]
-            )
-            words |= {case["word"] for cases in asked.values() for case in cases if "word" in case}
-            self._files |= {photo_id: (images, row) for row, photo_id in enumerate(ids)}
-            chosen = sample(ids, photos)
-            for row, shown in zip(annotations, _others(ids) if test.kind == "shuffled" else ids, strict=True):
-                if row["photo_id"] in chosen:
-                    self._jobs[shown].append((name, row))
-        self.words = sorted(words)
+    tests: list[str]
+    data: dict[str, Any]  # what the results record of the data, with its "fingerprint"
+    read_photo: Callable[[str], bytes]
+    optional: bool = False  # whether a system may leave out the tests that it cannot take
+    words: list[str] = field(default_factory=list)  # all that are tested
+    cases: dict[str, str] = field(default_factory=dict)  # each test's fingerprint
+    jobs: dict[str, list[Job]] = field(default_factory=lambda: defaultdict(list))  # by the photo that is shown
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return len(self.jobs)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._jobs))
+        return iter(sorted(self.jobs))
 
-    def run(self, system: System, photo_id: str) -> list[dict[str, Any]]:
+    @property
+    def is_prepared(self) -> bool:
+        """Only prepared data has held-out words and training photos."""
+        return "held_out" in self.data
+
+    def run(self, system: System, photo_id: str) -> list[Record]:
         """The records of everything that is asked with this photo."""
-        images, place = self._files[photo_id]
-        photo, records = Photo(images[place]["image"]["bytes"]), []
-        for test, row in self._jobs[photo_id]:
-            kind = TESTS[test].kind
+        photo = Photo(self.read_photo(photo_id))
+        records = []
+        for job in self.jobs[photo_id]:
             try:
-                if kind == "phrases":
-                    found = ask_phrases(system, photo, row)
-                else:
-                    found = ask_cases(system, photo, row, boxes=kind != "shuffled")
+                found = job.put(system, photo, job.photo_id, job.asks)
             except NotImplementedError as error:
-                skill = "locate phrases" if kind == "phrases" else "answer cloze cases"
-                raise ValueError(f"{system.name} cannot {skill}, which the test {test} needs") from error
-            shown = {"shown_photo_id": photo_id} if kind == "shuffled" else {}
-            records += [{"split": test, **record, **shown} for record in found]
+                if self.optional:
+                    continue
+                skill = str(error) or "give such answers"
+                raise ValueError(f"{system.name} cannot {skill}, which the test {job.test} needs") from error
+            shown = {} if job.photo_id == photo_id else {"shown_photo_id": photo_id}
+            records += [{"split": job.test, **record, **shown} for record in found]
         return records
 
 
-def _asked(row: Mapping[str, Any], kind: str) -> list[dict[str, Any]]:
-    keys = ("start", "end", "boxes") if kind == "phrases" else ("word", "start", "end", "boxes")
-    return [
-        {"text": caption["text"]} | {key: item[key] for key in keys}
-        for caption in row["captions"]
-        for item in ([p for p in caption["phrases"] if p["boxes"]] if kind == "phrases" else caption["cases"])
-    ]
+def plan_on_files(tests: Mapping[str, Questions], files: Mapping[str, PhotoFile], photos: int | None) -> Plan:
+    """For photos that lie on the disk. A question with a "shown_photo_id" is asked with that photo, not its own."""
+    chosen = sorted(sample(files, photos))
+    content = hashlib.sha256()
+    for photo_id in chosen:
+        content.update(files[photo_id].path.read_bytes())
+    data = {"fingerprint": content.hexdigest()[:16]}
+    plan = Plan(list(tests), data, lambda photo_id: files[photo_id].path.read_bytes())
+    for test, questions in tests.items():
+        asked = [(photo_id, files[photo_id].size, asks) for photo_id, asks in questions.by_photo.items() if asks]
+        plan.cases[test] = fingerprint(asked)
+        for photo_id in chosen:
+            by_shown = defaultdict(list)
+            for ask in questions.by_photo.get(photo_id, ()):
+                by_shown[ask.get("shown_photo_id", photo_id)].append(ask)
+            for shown, asks in by_shown.items():
+                plan.jobs[shown].append(Job(test, questions.put, photo_id, asks))
+    return plan
 
 
-def _others(photo_ids: list[str]) -> list[str]:
-    """For each photo another one: the next around a shuffled ring."""
-    if len(photo_ids) < 2:
-        raise ValueError("photos cannot be shuffled in a test of one photo")
-    ring = random.Random(0).sample(sorted(photo_ids), len(photo_ids))
-    following = dict(zip(ring, ring[1:] + ring[:1], strict=True))
-    return [following[photo_id] for photo_id in photo_ids]
+def name_photos(files: Iterable[PhotoFile]) -> dict[PhotoFile, str]:
+    """An id for each: its file's name without the suffix or, where two would share one, its path among the others."""
+    distinct = list(dict.fromkeys(files))
+    if len({file.path.stem for file in distinct}) == len(distinct):
+        return {file: file.path.stem for file in distinct}
+    root = os.path.commonpath([file.path for file in distinct])
+    return {file: file.path.relative_to(root).as_posix() for file in distinct}

@@ -13,15 +13,13 @@ from dataset_builder.file_errors import reading, writing
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
 from grounded_perplexity.scores import summarize
 
-from .coco_plan import ABSENCE, COCO_TESTS, NAMES
-from .coco_scores import coco_sets, summarize_coco
+from .benchmarks import SCORINGS
+from .interface import Record
 from .phrases import summarize_phrases, with_presence
-from .plan import TESTS
+from .prepared_plan import TESTS
 
 FORMAT_VERSION = 1
 SCORES, CASES, PHRASES = "scores.json", "cases.jsonl", "phrases.jsonl"
-
-Record = dict[str, Any]
 
 _DAMAGE = (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError)
 _WORD_GROUPS = {"paper_words": PAPER_UNSEEN_WORDS, "subset_words": SUBSET_UNSEEN_WORDS}
@@ -50,12 +48,15 @@ class Results:
     def covers(self, sample: int | None) -> bool:
         return (self.sample or math.inf) >= (sample or math.inf)
 
+    def answerer(self, test: str) -> str:
+        return self.locator if is_phrases(test) else self.name
+
     def judge(self, test: str) -> str:
         """The name of whatever said that a phrase is present."""
         cases = self.sets[test]
         scored = sum(bool(case.get("by_box_score")) for case in cases)
         some = f" for {scored:,} of {len(cases):,}" * (scored < sum(bool(case.get("boxes", True)) for case in cases))
-        return self.locator + f", by its best box's score{some}" * (scored > 0)
+        return self.answerer(test) + f", by its best box's score{some}" * (scored > 0)
 
     def cases(self, test: str) -> str:
         """Their fingerprint, which the first release did not write."""
@@ -71,15 +72,19 @@ def size(records: Sequence[Record], unit: str = "cases") -> str:
 
 
 def score_sets(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """Each test, the parts of COCO's, and the two lists of held-out words where the unseen test mixes them."""
+    """Each test, its parts, and the two lists of held-out words where the unseen test mixes them."""
     tests = defaultdict(list)
     for record in records:
         tests[record["split"]].append(record)
     sets = {}
     for test, members in tests.items():
         sets[test] = members
-        if test in COCO_TESTS:
-            sets |= {f"{test}/{name}": part for name, part in sorted(coco_sets(test, members).items())}
+        if test in SCORINGS:
+            parts = defaultdict(list)
+            for record in members:
+                for part in SCORINGS[test].parts(record):
+                    parts[f"{test}/{part}"].append(record)
+            sets |= sorted(parts.items())
         for name, words in _WORD_GROUPS.items():
             group = [case for case in members if case["word"] in words] if test == "unseen_test" else []
             if 0 < len(group) < len(members):
@@ -89,19 +94,25 @@ def score_sets(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 def is_phrases(test: str) -> bool:
     test = test.partition("/")[0]
-    return test != NAMES if test in COCO_TESTS else TESTS[test].kind == "phrases"
+    return SCORINGS[test].unit == "phrases" if test in SCORINGS else TESTS[test].kind == "phrases"
 
 
 def scorable(test: str, records: list[Record]) -> list[Record]:
-    """Absence needs a system that says how sure it is."""
-    records = with_presence(records) if is_phrases(test) else records
-    return [record for record in records if test != ABSENCE or "present" in record]
+    """A test of presence needs a system that says how sure it is."""
+    if test in SCORINGS and SCORINGS[test].of_presence:
+        return [record for record in with_presence(records) if "present" in record]
+    return with_presence(records) if is_phrases(test) else records
 
 
 def _summary(name: str, records: list[Record]) -> dict[str, Any]:
-    if name.partition("/")[0] in COCO_TESTS:
-        return summarize_coco(records)
-    return summarize_phrases(records) if is_phrases(name) else summarize(records)
+    scoring = SCORINGS.get(name.partition("/")[0])
+    if scoring is None:
+        return summarize_phrases(records) if is_phrases(name) else summarize(records)
+    summary: dict[str, Any] = {scoring.unit: len(records)}
+    summary |= {key: float(samples[0]) for key, samples in scoring.samples(records).items()}
+    if scoring.of_presence and any(record.get("by_box_score") for record in records):
+        summary["by_box_score"] = True
+    return summary
 
 
 def write_results(folder: Path, header: dict[str, Any], records: Sequence[Record]) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from grounded_perplexity.scores import KS, as_boxes, box_iou, case_values
 
-from .coco_tables import coco_tables
 from .intervals import RESAMPLES, Values, intervals, paired_differences
 from .paper_figures import paper_rows
 from .phrases import by_type, called_absent, recalls
 from .results import Record, Results, having, is_phrases, size
+from .scoring_tables import scoring_tables
 from .table_formats import Table
 
 BUDGETS = "Budgets"
@@ -60,9 +60,9 @@ def build_tables(
         _check_same_cases(first, second)
     if against and not any(test in against.sets for test in results[0].sets):
         raise ValueError(f"{results[0].folder} and {against.folder} have no test in common")
-    names = [result.name for result in results]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"two systems are named {twice[0]!r}; tell them apart with `octobert evaluate --name`")
+    for first, second in combinations(results, 2):
+        if first.name == second.name and first.sets.keys() & second.sets.keys():
+            raise ValueError(f"two systems are named {first.name!r}; tell them apart with `octobert evaluate --name`")
     values = by_authors_rules if authors_rules else case_values
     tables = []
     for photos in sorted({result.sample for result in results}, key=lambda photos: -(photos or math.inf)):
@@ -98,7 +98,7 @@ def _scores(results: Sequence[Results], against: Results | None, values: Values)
     yield from _misnamed(results, values)
     yield from _shuffled(results, values)
     yield from _phrases(results)
-    yield from coco_tables(results, against)
+    yield from scoring_tables(results, against)
 
 
 def preface(results: Sequence[Results], authors_rules: bool) -> str:
@@ -107,7 +107,7 @@ def preface(results: Sequence[Results], authors_rules: bool) -> str:
     if any(result.report["system"].get("recipe") == "compact" and "unseen_test" in result.sets for result in results):
         parts.append(OWL_NOTE)
     parts += [f"{result.name}: {note}" for result in results if (note := result.report["system"].get("note"))]
-    return " ".join(parts)
+    return " ".join(dict.fromkeys(parts))
 
 
 def _cloze(results: Sequence[Results], values: Values) -> Iterator[Table]:
@@ -220,7 +220,8 @@ def _budgets(results: Sequence[Results]) -> Table:
                 "minutes": " + ".join(f"{stage['device_minutes']:.1f}" for stage in stages),
                 "on": f"{last['processor']}, {last['precision']}",
             }
-        rows.append((result.name, cells))
+        if (result.name, cells) not in rows:  # one system may come with a folder for each benchmark
+            rows.append((result.name, cells))
     columns = {"parameters": "Trained weights", "steps": "Steps x batch", "rate": "Learning rate"}
     columns |= {"minutes": "Core or GPU minutes", "on": "Trained on", "evaluated": "Evaluated in"}
     columns["evaluated_on"] = "Evaluated on"

@@ -12,10 +12,11 @@ from scipy import ndimage, stats
 
 from benchmarks import gova_table
 from modeling_octobert.evaluation import System, evaluate_system
-from modeling_octobert.evaluation.coco_scores import summarize_coco
+from modeling_octobert.evaluation.intervals import auroc
 from modeling_octobert.evaluation.results import read_results
 from modeling_octobert.evaluation.systems.controls import WholePhoto
 from modeling_octobert.evaluation.systems.sources import load_model
+from modeling_octobert.model.presence import ABSENT_BELOW, PRESENT_FROM
 
 COLOURS = {"person": "red", "dog": "blue", "teddy bear": "green", "skis": "yellow", "apple": "cyan", "bus": "gray"}
 LEFT, NEAR_LEFT, MIDDLE, RIGHT = [2, 5, 12, 20], [18, 5, 12, 20], [40, 30, 20, 20], [70, 5, 20, 20]
@@ -59,13 +60,12 @@ class Seer(System):
     name = "Seer"
 
     def __init__(self, minds_sides=True):
-        self.minds_sides, self.calls = minds_sides, 0
+        self.minds_sides = minds_sides
 
     def answer(self, photo, cases):
         return [{"log_ppl": len(c.word), "rank": 1, "words": [{"word": "DOG", "score": 0.5}]} for c in cases]
 
     def locate(self, photo, phrases):
-        self.calls += 1
         return [self.find(np.array(photo.image), text[start:end].lower()) for text, start, end in phrases]
 
     def find(self, pixels, words):
@@ -87,9 +87,8 @@ class BoxScorer(Seer):
         ]
 
 
-def test_a_system_that_sees_everything_gets_full_marks_in_one_call_a_photo(coco, tmp_path):
-    scores = evaluate_system(seer := Seer(), coco, tmp_path)["scores"]
-    assert seer.calls == 4
+def test_a_system_that_sees_everything_gets_full_marks(coco, tmp_path):
+    scores = evaluate_system(Seer(), coco, tmp_path)["scores"]
     for form in ("sentence", "bare", "capitals", "list"):
         assert scores[f"coco_classes/{form}"] == {"phrases": 7, "first_fits": 1, "any_fits": 1}
     assert [scores["coco_absence"][key] for key in ("auroc_random", "auroc_companion", "shown_called_absent")] == [
@@ -98,12 +97,45 @@ def test_a_system_that_sees_everything_gets_full_marks_in_one_call_a_photo(coco,
         0,
     ]
     # The apples lie above each other, and the second pair of dogs is in one half of its photo.
-    assert {name: (found["phrases"], found["first_fits"]) for name, found in scores.items() if "sides/" in name} == {
-        f"coco_sides/{form}": (count, 1) for form, count in {"further": 4, "edge": 4, "part": 2, "toward": 2}.items()
-    }
+    sides = [found for name, found in scores.items() if name.startswith("coco_sides/")]
+    assert [(found["phrases"], found["first_fits"]) for found in sides] == [(4, 1)] * 5 + [(2, 1)] * 2
     asks = read_results(tmp_path).sets["coco_absence"]
     assert [ask["class"] for ask in asks if ask["photo_id"] == "1" and ask["form"] != "random"] == ["dog", "person"]
     assert all(bool(ask["gold_boxes"]) == (ask["form"] == "shown") for ask in asks)
+
+
+def test_a_system_that_goes_by_the_side_word_fails_every_denial(coco, tmp_path):
+    scores = evaluate_system(Seer(), coco, tmp_path, ["coco_denied_sides"])["scores"]["coco_denied_sides"]
+    assert (scores["phrases"], scores["first_fits"], scores["fits_other"]) == (24, 0, 1)
+
+
+def test_the_shares_of_absence_follow_the_models_thresholds(coco, tmp_path):
+    class Doubter(Seer):
+        def find(self, pixels, words):
+            if not super().find(pixels, words)["boxes"]:
+                return {"present": ABSENT_BELOW - 0.01}
+            return {"present": ABSENT_BELOW if "dog" in words else PRESENT_FROM}
+
+    scores = evaluate_system(Doubter(), coco, tmp_path, ["coco_absence"])["scores"]["coco_absence"]
+    assert (scores["shown_no_box"], scores["random_no_box"], scores["shown_unsure"]) == (0, 1, 2 / 7)
+
+
+def test_a_mask_is_asked_on_its_own_photo_and_on_one_without_its_class(coco, tmp_path):
+    class DogSpotter(Seer):
+        def answer(self, photo, cases):
+            return [{"present": self.find(np.array(photo.image), "dog")["present"]}] * len(cases)
+
+    scores = evaluate_system(DogSpotter(), coco, tmp_path, ["coco_masks"])["scores"]["coco_masks"]
+    records = read_results(tmp_path).sets["coco_masks"]
+    own = [record for record in records if record["form"] == "own"]
+    other = [record for record in records if record["form"] == "other"]
+    assert len(own) == 5 and sorted(r["text"] for r in own) == sorted(r["text"] for r in other)
+    for record in other:
+        shown = PHOTOS[int(record["shown_photo_id"])][0]
+        assert record["class"] not in shown
+        assert record["present"] == (0.9 if "dog" in shown else 0.1)
+    expected = stats.mannwhitneyu([r["present"] for r in own], [r["present"] for r in other]).statistic / 25
+    assert scores["auroc"] == pytest.approx(expected)
 
 
 def test_names_are_counted_by_hand(coco, tmp_path):
@@ -125,6 +157,7 @@ def test_ignoring_the_side_gets_half_and_a_box_score_stands_in_for_presence(coco
         1,
         True,
     ]
+    assert "shown_no_box" not in scores["coco_absence"]
 
 
 def test_auroc_is_mann_and_whitneys_with_ties():
@@ -137,12 +170,12 @@ def test_auroc_is_mann_and_whitneys_with_ties():
     ]
     for form in ("random", "companion"):
         expected = stats.mannwhitneyu(scores["shown"], scores[form]).statistic / 40**2
-        assert summarize_coco(records)[f"auroc_{form}"] == pytest.approx(expected)
+        assert auroc(records, "shown", form)[0] == pytest.approx(expected)
 
 
 def test_a_system_takes_the_tests_that_it_can_unless_they_are_named(coco, data, tmp_path):
     scores = evaluate_system(WholePhoto(), coco, tmp_path / "a")["scores"]
-    assert {name.partition("/")[0] for name in scores} == {"coco_classes", "coco_sides"}
+    assert {name.partition("/")[0] for name in scores} == {"coco_classes", "coco_sides", "coco_denied_sides"}
     for system, folder, options, message in [
         (System(), coco, {"tests": ["coco_sides"]}, "cannot locate"),
         (WholePhoto(), coco, {"tests": ["coco_absence"]}, "that Whole photo can answer"),

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
+from ...measures.surprisals import caption_surprisal
+from ...model.limits import MAX_CANDIDATES
 from ...model.predictor import Predictor
 from ...model.rows import Question, ask
 from ..interface import Cloze, Photo, Phrase, System, score_word
@@ -22,6 +25,25 @@ class OctoBert(System):
         questions = [ask(self.processor, case.text, targets=[case.word]) for case in cases]
         return [as_answer(result["masks"][0]) for result in self._ask(photo, questions, score=score_word)]
 
+    def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        scores = {}
+        for first in range(0, len(candidates), MAX_CANDIDATES):
+            question = ask(self.processor, text, candidates=candidates[first : first + MAX_CANDIDATES])
+            words = self._ask(photo, [question], top_k=MAX_CANDIDATES)[0]["masks"][0]["words"]
+            scores |= {word["word"]: word["score"] for word in words}
+        return [scores[word] for word in candidates]
+
+    def score_captions(self, photo: Photo, captions: Sequence[str]) -> list[dict[str, Any]]:
+        """Minus the mean surprisal of its words, with the photo and without."""
+        answers = []
+        for caption in captions:
+            words = caption_surprisal(self.predictor, {"image": photo.image, "text": caption})["words"]
+            answer = {"score": -fmean(word["surprisal"] for word in words)}
+            if all(word["text_surprisal"] is not None for word in words):
+                answer["text_score"] = -fmean(word["text_surprisal"] for word in words)
+            answers.append(answer)
+        return answers
+
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
         spans = defaultdict(list)
         for phrase in phrases:
@@ -37,4 +59,4 @@ class OctoBert(System):
 
 def as_answer(mask: dict[str, Any]) -> dict[str, Any]:
     scores = [box["score"] for box in mask["boxes"]]
-    return mask["target"] | {"words": mask["words"], "boxes": mask["boxes"], "box_scores": scores}
+    return mask["target"] | {key: mask[key] for key in ("words", "boxes", "present")} | {"box_scores": scores}

@@ -32,6 +32,12 @@ class ProduceAndLocalize(System):
             for answer, found in zip(named, self.localizer.locate(photo, phrases), strict=True)
         ]
 
+    def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        return self.namer.score_candidates(photo, text, candidates)
+
+    def score_captions(self, photo: Photo, captions: Sequence[str]) -> list[dict[str, Any]]:
+        return self.namer.score_captions(photo, captions)
+
     def locate(self, photo: Photo, phrases: Sequence[Phrase]) -> list[Any]:
         return self.localizer.locate(photo, phrases)
 

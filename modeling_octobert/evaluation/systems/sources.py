@@ -3,6 +3,7 @@
 import runpy
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +31,33 @@ from ...checkpoints.loading import (
     model_digest,
     read_config,
 )
-from ...features.cached_backend import CachedBackend
+from ...features.cached_backend import DEFAULT_CACHE, CachedBackend
+from ...features.tensor_store import TensorStore
 from ...model.predictor import Predictor
 from ...model.torch_backend import TorchBackend
 from ..interface import System
+from .chain import Chain, base_words, read_word_list
 from .contrastive import Contrastive
 from .controls import TopRegion, WholePhoto
 from .detectors import Detector, OwlViT
 from .generative import Generative
 from .masked_lm import MaskedLM
 from .octobert import OctoBert
+from .siglip_words import SiglipWords
 from .visual_bert import DETECTOR_FOLDER, DetectAndRecognize, GroundedVisualBert
 
 CONTROLS = ("whole-photo", "top-region")
+CHAIN = "chain"
+ROBERTA = "FacebookAI/roberta-base"
+SIGLIP = "google/siglip-base-patch16-224"
 
+_SIGLIP_REVISION = "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
 _NAMES = {
-    "FacebookAI/roberta-base": "RoBERTa",
+    ROBERTA: "RoBERTa",
     "roberta-base": "RoBERTa",
     "google/owlvit-base-patch32": "OWL-ViT",
     "dandelin/vilt-b32-mlm": "ViLT",
-    "google/siglip-base-patch16-224": "SigLIP",
+    SIGLIP: "SigLIP",
     "HuggingFaceTB/SmolVLM-256M-Instruct": "SmolVLM-256M",
 }
 _CAVEATS: dict[type, str] = {
@@ -71,6 +79,20 @@ def load_control(name: str, source: str, precision: str = "auto", cache: Path | 
     system = TopRegion(Predictor(load_backend(source, precision, cache)))
     system.about = {**system.about, "digest": model_digest(source)}
     return system
+
+
+def load_chain(precision: str = "auto", cache: Path | None = None) -> Chain:
+    """Its words' vectors are kept in `cache` or else in the default one, since they take many minutes to make."""
+    roberta = _whole(AutoModelForMaskedLM.from_pretrained, ROBERTA)
+    text = MaskedLM(roberta, AutoTokenizer.from_pretrained(ROBERTA), precision)
+    siglip = _whole(partial(SiglipModel.from_pretrained, revision=_SIGLIP_REVISION), SIGLIP)
+    tokenizer = TokenizersBackend.from_pretrained(SIGLIP, revision=_SIGLIP_REVISION)
+    image_processor = SiglipImageProcessorPil.from_pretrained(SIGLIP, revision=_SIGLIP_REVISION)
+    name = f"chain-words-{_SIGLIP_REVISION[:12]}-{text.about['precision']}.sqlite"
+    store = TensorStore((cache or DEFAULT_CACHE) / name)
+    forms = read_word_list()
+    sight = SiglipWords(siglip, tokenizer, image_processor, base_words(forms), store, precision)
+    return Chain(text, sight, forms)
 
 
 def load_model(
@@ -146,7 +168,9 @@ def load_own(spec: str) -> System:
     """FILE.py:NAME, where NAME is a subclass of `System` that takes no arguments, or a function that returns one."""
     file, _, name = spec.rpartition(":")
     if not Path(file).is_file():
-        raise FileNotFoundError(f"{spec}: expected FILE.py:CLASS with an existing file, or {' or '.join(CONTROLS)}")
+        raise FileNotFoundError(
+            f"{spec}: expected FILE.py:CLASS with an existing file, or {', '.join([CHAIN, *CONTROLS])}"
+        )
     sys.path.insert(0, str(Path(file).resolve().parent))  # as for a script, so that it can import its neighbours
     if not callable(make := runpy.run_path(file).get(name)) or not isinstance(system := make(), System):
         raise ValueError(f"{file}: has no subclass of modeling_octobert.evaluation.System named {name!r}")

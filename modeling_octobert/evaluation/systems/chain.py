@@ -1,0 +1,180 @@
+"""What a user would chain from stock parts: RoBERTa's words, re-ranked by what SigLIP makes of the whole photo.
+
+Behind N masks, RoBERTa gives every sequence of N tokens a probability. That of each listed word is multiplied by
+exp(photo * log p_SigLIP(word) + listed), and all are then scaled to sum to 1 again.
+"""
+
+import csv
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...model.captions import Mask, word_ids
+from ...model.predictor import EncodedPhoto
+from ..interface import Cloze, Photo, System
+from .masked_lm import MaskedLM
+from .siglip_words import SiglipWords
+
+WORD_LIST = Path(__file__).parents[2] / "training/words.tsv"
+SUGGESTED_LENGTHS = (1, 2, 3)  # in tokens; each costs a pass of RoBERTa
+
+_SUGGESTIONS = 5
+_BEAM = 1000
+_NO_PHOTO = EncodedPhoto({}, (1, 1))
+
+
+class Weights(NamedTuple):
+    photo: float  # of SigLIP's log-probability
+    listed: float  # added for every listed word, to weigh them against all other sequences
+    length: float  # added for each token of a word, where words of different lengths compete
+
+
+TUNED = Weights(photo=0.5, listed=5.0, length=0.0)  # by benchmarks/chain_weights.py
+
+
+class Spellings(NamedTuple):
+    """The listed words that have one number of tokens in a mask's place."""
+
+    words: list[str]
+    ids: np.ndarray  # (words, tokens)
+    rows: np.ndarray  # each word's place in SigLIP's list
+
+
+class Evidence(NamedTuple):
+    """What the two models say of some words of one length, as log-probabilities."""
+
+    text: np.ndarray
+    photo: np.ndarray
+    length: int
+
+    def reranked(self, weights: Weights) -> np.ndarray:
+        return self.text + weights.photo * self.photo + weights.listed
+
+    def across_lengths(self, weights: Weights) -> np.ndarray:
+        return self.reranked(weights) + weights.length * self.length
+
+    def log_total(self, weights: Weights) -> float:
+        """Of these words and of all other sequences, which keep RoBERTa's probability."""
+        others = max(0.0, 1 - np.exp(self.text).sum())
+        return math.log(np.exp(self.reranked(weights)).sum() + others)
+
+    def log_ppl(self, place: int, weights: Weights) -> float:
+        return max(0.0, self.log_total(weights) - float(self.reranked(weights)[place])) / self.length
+
+
+def read_word_list(file: Path = WORD_LIST) -> dict[str, str]:
+    """Each word and each plural, and the word whose SigLIP vector it takes."""
+    with file.open(encoding="utf-8", newline="") as stream:
+        rows = list(csv.DictReader(stream, delimiter="\t", quoting=csv.QUOTE_NONE))
+    plurals = {row["plural"]: row["word"] for row in rows if row["plural"]}
+    return plurals | {row["word"]: row["word"] for row in rows}
+
+
+def base_words(forms: Mapping[str, str]) -> list[str]:
+    """SigLIP's list."""
+    return sorted(set(forms.values()))
+
+
+class Chain(System):
+    name = "RoBERTa + SigLIP"
+
+    def __init__(self, text: MaskedLM, sight: SiglipWords, forms: Mapping[str, str], weights: Weights = TUNED) -> None:
+        self.text = text
+        self.sight = sight
+        self.forms = forms
+        self.weights = weights
+        self.processor = text.predictor.processor
+        self.about = {"precision": sight.precision, "weights": weights._asdict(), "listed_words": len(forms)}
+        self._spellings = lru_cache(self._spell)
+        self._log_probs = lru_cache(8)(self._read)
+
+    def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        answers = []
+        for case in cases:
+            evidence, place = self.with_target(photo, case.text, case.word)
+            rank = _rank(evidence, place, self._log_probs(case.text, evidence.length), self.weights)
+            log_ppl = evidence.log_ppl(place, self.weights)
+            answers.append({"log_ppl": log_ppl, "rank": rank, "words": self._suggestions(photo, case.text)})
+        return answers
+
+    def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        found = (self.with_target(photo, text, word) for word in candidates)
+        return [float(evidence.across_lengths(self.weights)[place]) for evidence, place in found]
+
+    def evidence(self, photo: Photo, text: str, length: int) -> Evidence:
+        """For the listed words of this many tokens."""
+        spellings = self._listed(text, length)
+        tokens = self._log_probs(text, length)[np.arange(length), spellings.ids]
+        return Evidence(tokens.sum(axis=1), self.sight.listed(photo)[spellings.rows], length)
+
+    def with_target(self, photo: Photo, text: str, word: str) -> tuple[Evidence, int]:
+        """For the words as long as this one, and its place among them. If the list lacks it, it is added."""
+        word = word.lower() if word.lower() in self.forms else word
+        ids = word_ids(self.processor.tokenizer, word, self._mask(text))
+        evidence = self.evidence(photo, text, len(ids))
+        places = np.flatnonzero((self._listed(text, len(ids)).ids == ids).all(axis=1))
+        if len(places):
+            return evidence, int(places[0])
+        by_text = np.append(evidence.text, self._log_probs(text, len(ids))[np.arange(len(ids)), ids].sum())
+        by_photo = np.append(evidence.photo, self.sight.unlisted(photo, word))
+        return Evidence(by_text, by_photo, len(ids)), len(by_text) - 1
+
+    def _suggestions(self, photo: Photo, text: str) -> list[dict[str, Any]]:
+        words = [word for length in SUGGESTED_LENGTHS for word in self._listed(text, length).words]
+        evidence = [self.evidence(photo, text, length) for length in SUGGESTED_LENGTHS]
+        scores = np.exp(np.concatenate([found.across_lengths(self.weights) for found in evidence]))
+        best = np.argsort(-scores, kind="stable")[:_SUGGESTIONS]
+        return [{"word": words[place], "score": float(scores[place] / scores.sum())} for place in best]
+
+    def _mask(self, text: str) -> Mask:
+        return self.processor.encode(text).masks[0]
+
+    def _listed(self, text: str, length: int) -> Spellings:
+        mask = self._mask(text)
+        none = Spellings([], np.empty((0, length), int), np.empty(0, int))
+        return self._spellings(mask.after_space, mask.capital).get(length, none)
+
+    def _spell(self, after_space: bool, capital: bool) -> dict[int, Spellings]:
+        mask = Mask((0, 0), 0, after_space, capital)
+        rows = {word: row for row, word in enumerate(base_words(self.forms))}
+        by_length: dict[int, dict[tuple[int, ...], str]] = defaultdict(dict)
+        for word in self.forms:
+            ids = tuple(word_ids(self.processor.tokenizer, word, mask))
+            by_length[len(ids)].setdefault(ids, word)
+        spellings = {}
+        for length, found in by_length.items():
+            words = list(found.values())
+            places = [rows[self.forms[word]] for word in words]
+            spellings[length] = Spellings(words, np.array(list(found)), np.array(places))
+        return spellings
+
+    def _read(self, text: str, length: int) -> np.ndarray:
+        """RoBERTa's (masks, tokens) log-probabilities, with this many masks in the place of the one."""
+        ids = self.processor.encode(text).input_ids
+        at = self._mask(text).position
+        widened = (*ids[:at], *[ids[at]] * length, *ids[at + 1 :])
+        return self.text.predictor.read([(_NO_PHOTO, widened)])[0].log_probs.astype(float)
+
+
+def _rank(evidence: Evidence, place: int, log_probs: np.ndarray, weights: Weights) -> int:
+    """The word's place among all sequences of its length, of which only the listed ones were re-ranked."""
+    scores = evidence.reranked(weights)
+    own = scores[place] + 1e-9  # The word must not count as above itself, however its sum was rounded.
+    unlisted_above = _sequences_above(log_probs, own) - int((evidence.text > own).sum())
+    return 1 + int((scores > own).sum()) + max(0, unlisted_above)
+
+
+def _sequences_above(log_probs: np.ndarray, bar: float) -> int:
+    """Exact for one or two tokens. For more it is exact up to 1,000, and a lower bound past that."""
+    prefixes = np.zeros(1)
+    for step, row in enumerate(log_probs[:-1]):
+        if step:
+            prefixes = np.sort(prefixes)[-_BEAM:]
+            row = np.sort(row)[-_BEAM:]
+        prefixes = (prefixes[:, None] + row).flatten()
+    return int(np.searchsorted(np.sort(-log_probs[-1]), prefixes - bar).sum())
