@@ -1,0 +1,111 @@
+"""Fits the weights of the chained peer, `octobert evaluate --system chain`, and prints them.
+
+The data is what the shipped model's naming was fitted on, and each of the three sources counts alike.
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from tqdm.auto import tqdm
+
+from modeling_octobert.evaluation import Cloze, Photo, System
+from modeling_octobert.evaluation.benchmarks import make_plan
+from modeling_octobert.evaluation.plan import Request
+from modeling_octobert.evaluation.systems.chain import SUGGESTED_LENGTHS, Chain, Evidence, Weights
+from modeling_octobert.evaluation.systems.sources import load_chain
+
+
+class Case(NamedTuple):
+    evidence: Evidence  # for the words as long as the right one
+    place: int  # of the right one
+    rivals: list[Evidence]  # for the other lengths that are suggested
+
+
+class Collector(System):
+    """Takes a benchmark only to keep what the chain's two models say of each case."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.cases: list[Case] = []
+
+    def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        for case in cases:
+            evidence, place = self.chain.with_target(photo, case.text, case.word)
+            lengths = [length for length in SUGGESTED_LENGTHS if length != evidence.length]
+            rivals = [self.chain.evidence(photo, case.text, length) for length in lengths]
+            self.cases.append(Case(evidence, place, rivals))
+        return [{"log_ppl": 0.0, "rank": 1}] * len(cases)
+
+    def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        return [0.0] * len(candidates)
+
+
+def collect(chain: Chain, request: Request) -> list[Case]:
+    plan = make_plan(request)
+    collector = Collector(chain)
+    for photo_id in tqdm(plan, desc=str(request.data), unit="photo"):
+        plan.run(collector, photo_id)
+    return collector.cases
+
+
+def log_ppl(cases: Sequence[Case], weights: Weights) -> float:
+    return fmean(case.evidence.log_ppl(case.place, weights) for case in cases)
+
+
+def length_loss(sources: Sequence[Sequence[Case]], weights: Weights) -> Callable[[float], float]:
+    """As a function of the weight of length: minus the log-probability that a suggestion has the right length."""
+    tables = []
+    for cases in sources:
+        suggested = [case for case in cases if case.evidence.length in SUGGESTED_LENGTHS]
+        rows = [[case.evidence, *case.rivals] for case in suggested]
+        totals = np.array([[np.exp(found.reranked(weights)).sum() for found in row] for row in rows])
+        lengths = np.array([[found.length for found in row] for row in rows])
+        tables.append((totals, lengths))
+
+    def loss(length: float) -> float:
+        shares = [totals * np.exp(length * lengths) for totals, lengths in tables]
+        return fmean(-np.log(share[:, 0] / share.sum(axis=1)).mean() for share in shares)
+
+    return loss
+
+
+def fit(sources: Sequence[Sequence[Case]]) -> Weights:
+    """First for the lowest log PPL, which the weight of length does not enter, and then that weight."""
+
+    def loss(values: np.ndarray) -> float:
+        return fmean(log_ppl(cases, Weights(values[0], values[1], 0.0)) for cases in sources)
+
+    photo, listed = minimize(loss, [0.5, 5.0], method="L-BFGS-B", tol=1e-6).x
+    length = minimize_scalar(length_loss(sources, Weights(photo, listed, 0.0)), bounds=(-20, 20)).x
+    return Weights(round(float(photo), 3), round(float(listed), 3), round(float(length), 3))
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="prepared Flickr30K, for its tuning split")
+    parser.add_argument("--coco", type=Path, required=True, help="a COCO folder, for the captions of train2017")
+    parser.add_argument("--objects", type=Path, required=True, help="the object sample's `tune` folder")
+    parser.add_argument("--photos", type=int, default=100, help="of Flickr30K, which has many more cases")
+    parser.add_argument("--cache_dir", type=Path)
+    options = parser.parse_args(argv)
+    chain = load_chain(cache=options.cache_dir)
+    requests = [
+        Request(options.data, ["tune"], options.photos),
+        Request(options.coco, ["coco_names"], coco_split="train2017"),
+        Request(options.objects),
+    ]
+    sources = [collect(chain, request) for request in requests]
+    weights = fit(sources)
+    for request, cases in zip(requests, sources, strict=True):
+        alone = log_ppl(cases, Weights(0.0, 0.0, 0.0))
+        print(f"{request.data}: {len(cases):,} cases, log PPL from {alone:.2f} to {log_ppl(cases, weights):.2f}")
+    print(weights)
+
+
+if __name__ == "__main__":
+    main()
