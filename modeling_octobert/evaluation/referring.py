@@ -22,14 +22,14 @@ from .scoring import EACH, Column, Layout, Samples, Scoring, by_form
 
 REFERRING = "referring"
 
-_PLACES = "left right top bottom upper lower middle center centre front back foreground background".split()
-_PLACES += "nearest closest farthest furthest".split()
-_PLACE = rf"(?:{'|'.join(_PLACES)})(?:most)?\b"
+_PLACES = "left|right|top|bottom|upper|lower|middle|center|centre|front|back|foreground|background"
+_EXTREMES = "nearest|closest|farthest|furthest"
+_PLACE = rf"(?:{_PLACES}|{_EXTREMES})(?:most)?\b"
 _PLACE_WORDS = re.compile(
-    rf"""\b(?:(?:on|in|at|to|from|towards?|the|very|far)\s+)*  # These only lead up to the place.
+    rf"""\b(?:(?:on|in|at|to|from|towards?|the|very|far|{_EXTREMES})\s+)*  # These only lead up to the place.
     {_PLACE} (?:[\s/-]+(?:{_PLACE}|(?:hand|side|most|corner|edge)\b))*+
     (?:\s+of\s+(?:the\s+)?(?:picture|pic|photo|image|frame|screen)\b
-      |(?!\s+(?:of|to)\b))  # "Left of the car" relates two things, and would leave nonsense behind.
+      |(?!\s+(?:of|to|from)\b))  # "Left of the car" relates two things, and would leave nonsense behind.
     """,
     re.IGNORECASE | re.VERBOSE,
 )

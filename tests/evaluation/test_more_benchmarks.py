@@ -142,6 +142,8 @@ def test_faulty_expressions_are_named(images, tmp_path):
         ("a cup on the right-hand side of the photo", "a cup"),
         ("a cup to the left of the plate", None),
         ("a bright laptop on a backpack", None),
+        ("the cup furthest to the right", "the cup"),
+        ("the cup farthest from the plate", None),
         ("bottom left", None),
     ],
 )
