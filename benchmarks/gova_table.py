@@ -1,6 +1,7 @@
-"""Evaluates the systems of docs/results.md, on Flickr30K and the COCO sample, and rebuilds the tables in docs/tables.
+"""Evaluates the systems of docs/results.md on each benchmark whose data is given, and rebuilds its tables.
 
-A system that has no results in --results keeps its rows of the present tables, which are then marked.
+The same command goes on where it was stopped. A system that has no results in --results keeps its rows of the present
+tables, marked, wherever the cases are still the same.
 """
 
 import argparse
@@ -9,117 +10,175 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hub_scripts.cli import main as octobert
 from modeling_octobert import DEFAULT_CHECKPOINT
 from modeling_octobert.checkpoints.budget import read_budget
 from modeling_octobert.checkpoints.loading import folder_digest
 from modeling_octobert.evaluation.results import SCORES, read_results
+from modeling_octobert.evaluation.systems.sources import ROBERTA, SIGLIP
 from modeling_octobert.features.cached_backend import DEFAULT_CACHE
 
-CLOZE = ["seen_test", "unseen_test"]
-EXTRA = ["seen_shuffled", "unseen_shuffled", "wide_test"]
+OURS = "octobert"
 OWL_VIT = "google/owlvit-base-patch32"
-ROBERTA = "FacebookAI/roberta-base"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+CLOZE = ["seen_test", "unseen_test"]
+SLOW = ["seen_shuffled", "unseen_shuffled", "wide_test"]
+VARIANTS = ("(no vision words)", "(768 pixels)")  # Their rows would be of earlier weights, so they are never kept.
 
-Systems = dict[str, list[str | Path]]  # the flags of each
+Flags = list[str | Path]
 
 
-def flickr_systems(shipped: Path, runs: Path) -> Systems:
-    return {
-        "octobert": ["--model", shipped, "--splits", *CLOZE, "phrases", *EXTRA],
+class Benchmark(NamedTuple):
+    data: Flags
+    stem: str  # of its tables' files
+    systems: dict[str, Flags]
+    rivals: list[str]  # Each one that has results gets paired differences from ours.
+
+
+def flickr(options: argparse.Namespace) -> Benchmark:
+    shipped = options.model
+    runs = options.runs
+    with_phrases: Flags = ["--splits", *CLOZE, "phrases"]
+    systems: dict[str, Flags] = {
+        OURS: ["--model", shipped, *with_phrases, "colours", *([] if options.quick else SLOW)],
         "no-vision-words": ["--model", shipped, "--no_vision_words"],
-        "without-grounding": ["--model", runs / "without-grounding-ft", "--splits", *CLOZE, "phrases"],
-        "visualbert": ["--model", runs / "visualbert", "--splits", *CLOZE, "phrases"],
-        "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT, "--splits", *CLOZE, "phrases"],
+        "chain": ["--system", "chain", "--localizer", OWL_VIT, "--splits", *CLOZE, "colours"],
+        "without-grounding": ["--model", runs / "without-grounding-ft", *with_phrases],
+        "visualbert": ["--model", runs / "visualbert", *with_phrases],
+        "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT, *with_phrases],
         "roberta-ft": ["--model", runs / "roberta"],
         "roberta": ["--model", ROBERTA],
-        "top-region": ["--system", "top-region", "--model", shipped, "--splits", *CLOZE, "phrases"],
-        "whole-photo": ["--system", "whole-photo", "--splits", *CLOZE, "phrases"],
+        "top-region": ["--system", "top-region", "--model", shipped, *with_phrases],
+        "whole-photo": ["--system", "whole-photo", *with_phrases],
     }
+    return Benchmark(["--data", options.data], "results", systems, ["chain", "roberta-owlvit", "roberta"])
 
 
-def coco_systems(shipped: Path) -> Systems:
-    return {
-        "octobert": ["--model", shipped],
+def coco(options: argparse.Namespace) -> Benchmark:
+    shipped = options.model
+    systems: dict[str, Flags] = {
+        OURS: ["--model", shipped],
         "no-vision-words": ["--model", shipped, "--no_vision_words"],
         "larger": ["--model", shipped, "--image-size", "768", "--splits", "coco_classes", "coco_sides"],
-        "roberta": ["--model", ROBERTA],
+        "chain": ["--system", "chain", "--splits", "coco_names"],
+        "roberta": ["--model", ROBERTA, "--splits", "coco_names"],
         "owlvit": ["--model", OWL_VIT],
-        "siglip": ["--model", "google/siglip-base-patch16-224", "--splits", "coco_names", "coco_absence"],
-        "smolvlm": ["--model", "HuggingFaceTB/SmolVLM-256M-Instruct", "--photos", "20"],
+        "siglip": ["--model", SIGLIP, "--splits", "coco_names", "coco_absence"],
+        "smolvlm": ["--model", SMOLVLM, "--photos", "20", "--splits", "coco_names"],
         "top-region": ["--system", "top-region", "--model", shipped],
         "whole-photo": ["--system", "whole-photo"],
     }
+    return Benchmark(["--data", options.coco], "coco", systems, ["chain", "owlvit"])
+
+
+def naming(options: argparse.Namespace) -> Benchmark:
+    systems: dict[str, Flags] = {OURS: ["--model", options.model], "chain": ["--system", "chain"]}
+    return Benchmark(["--data", options.objects], "naming", systems, ["chain"])
+
+
+def referring(options: argparse.Namespace) -> Benchmark:
+    systems: dict[str, Flags] = {OURS: ["--model", options.model], "owlvit": ["--model", OWL_VIT]}
+    return Benchmark(["--data", options.refcoco], "referring", systems, ["owlvit"])
+
+
+def caption_pairs(options: argparse.Namespace) -> Benchmark:
+    systems: dict[str, Flags] = {OURS: ["--model", options.model], "siglip": ["--model", SIGLIP]}
+    photos = options.coco and options.coco / "val2017"
+    return Benchmark(["--data", options.sugarcrepe, "--images", photos], "caption-pairs", systems, ["siglip"])
+
+
+BENCHMARKS = {"naming": naming, "referring": referring, "coco": coco, "flickr": flickr, "caption-pairs": caption_pairs}
 
 
 def run(*arguments: str | Path) -> None:
-    if status := octobert(list(map(str, arguments))):
+    status = octobert(list(map(str, arguments)))
+    if status:
         sys.exit(status)
 
 
-def evaluate(systems: Systems, data: Path, results: Path, options: argparse.Namespace) -> dict[str, Path]:
+def evaluate(benchmark: Benchmark, results: Path, options: argparse.Namespace) -> dict[str, Path]:
     """The chosen systems that have no results yet. Returns the folders of all that have."""
     folders = {}
-    for name, flags in systems.items():
+    for name, flags in benchmark.systems.items():
         folder = results / name
-        if name in options.only and not (folder / SCORES).exists():
-            run("evaluate", "--data", data, "--output", folder, "--cache_dir", options.cache_dir, *flags)
+        is_chosen = options.only is None or name in options.only
+        if is_chosen and not (folder / SCORES).exists():
+            run("evaluate", *benchmark.data, "--output", folder, "--cache_dir", options.cache_dir, *flags)
         if (folder / SCORES).exists():
+            recorded = json.dumps(read_results(folder).report["system"])
             digests = [folder_digest(flag) for flag in flags if Path(flag, "config.json").exists()]
-            if any(digest not in json.dumps(read_results(folder).report["system"]) for digest in digests):
+            if any(digest not in recorded for digest in digests):
                 sys.exit(f"{folder}: comes from other weights; delete it")
             folders[name] = folder
     return folders
 
 
-def write_table(folders: dict[str, Path], stem: Path, suffixes: str, *flags: str | Path) -> None:
-    keep: list[str | Path] = ["--keep", stem.with_suffix(".csv")] if stem.with_suffix(".csv").exists() else []
+def write_table(folders: dict[str, Path], stem: Path, suffixes: list[str], flags: Flags) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        run("table", *folders.values(), *flags, *keep, "--output", scratch)
-        for suffix in suffixes.split():
-            shutil.copy(Path(scratch, f"results.{suffix}"), stem.with_suffix(f".{suffix}"))
-
-
-def against(folders: dict[str, Path], *rivals: str) -> list[str | Path]:
-    """The first rival that has results, since a paired difference needs both systems' answers."""
-    found = [folders[name] for name in rivals if name in folders and "octobert" in folders]
-    return ["--against", found[0]] if found else []
+        if stem.with_suffix(".csv").exists():
+            lines = stem.with_suffix(".csv").read_text(encoding="utf-8-sig").splitlines(keepends=True)
+            earlier = Path(scratch, "earlier.csv")
+            earlier.write_text("".join(line for line in lines if not any(v in line for v in VARIANTS)), "utf-8")
+            flags = [*flags, "--keep", earlier]
+        run("table", *folders.values(), *flags, "--output", Path(scratch, "table"))
+        for suffix in suffixes:
+            shutil.copy(Path(scratch, f"table/results{suffix}"), stem.with_suffix(suffix))
 
 
 def minutes(budget: dict[str, Any] | None) -> float:
     return budget["device_minutes"] + minutes(budget.get("after")) if budget else 0
 
 
-def main(argv: list[str] | None = None) -> None:
-    names = list(flickr_systems(Path(), Path()) | coco_systems(Path()))
+def warn_of_short_baselines(options: argparse.Namespace) -> None:
+    for name in ("visualbert", "roberta", "without-grounding-ft"):
+        if 0 < minutes(read_budget(options.runs / name)) < minutes(read_budget(options.model)):
+            print(f"{options.runs / name} trained for fewer minutes than the shipped model", file=sys.stderr)
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="Flickr30K, from `octobert prepare`")
     parser.add_argument("--coco", type=Path, help="the COCO sample")
-    parser.add_argument("--results", type=Path, required=True, help="each system's results are kept here")
-    parser.add_argument("--only", nargs="*", choices=names, default=names, help="evaluate these alone")
+    parser.add_argument("--objects", type=Path, help="the object sample's `test` folder")
+    parser.add_argument("--refcoco", type=Path, help="the RefCOCO sample")
+    parser.add_argument("--sugarcrepe", type=Path, help="SugarCrepe's files; their photos are those of --coco")
+    parser.add_argument("--benchmarks", nargs="+", choices=BENCHMARKS, help="these alone, in this order")
+    parser.add_argument("--results", type=Path, required=True, help="kept here, as BENCHMARK/SYSTEM")
+    parser.add_argument("--only", nargs="*", metavar="SYSTEM", help=f"evaluate these alone, such as {OURS}")
+    parser.add_argument("--quick", action="store_true", help="without Flickr30K's wide and shuffled tests")
     parser.add_argument("--model", type=Path, default=DEFAULT_CHECKPOINT, help="in the shipped model's place")
     parser.add_argument("--runs", type=Path, default="runs", help="the folder of the trained baselines")
     parser.add_argument("--cache_dir", type=Path, default=DEFAULT_CACHE)
     parser.add_argument("--tables", type=Path, default=Path(__file__).parent.parent / "docs/tables")
-    options = parser.parse_args(argv)
-    if not (options.data or options.coco):
-        parser.error("give --data, --coco or both")
+    return parser
 
-    if options.coco:
-        folders = evaluate(coco_systems(options.model), options.coco, options.results / "coco", options)
-        write_table(folders, options.tables / "coco", "md csv tex", *against(folders, "owlvit"))
-    if options.data:
-        systems = flickr_systems(options.model, options.runs)
-        folders = evaluate(systems, options.data, options.results / "flickr", options)
-        if "octobert" not in folders:
-            sys.exit("The tables of Flickr30K are about the shipped model; add octobert to --only")
-        write_table(folders, options.tables / "results", "md csv tex", *against(folders, "roberta-owlvit", "roberta"))
-        write_table(folders, options.tables / "authors-rules", "md csv", "--authors-rules")
-        for name in ("visualbert", "roberta", "without-grounding-ft"):
-            if 0 < minutes(read_budget(options.runs / name)) < minutes(read_budget(options.model)):
-                print(f"{options.runs / name} trained for fewer minutes than the shipped model", file=sys.stderr)
+
+def main(argv: list[str] | None = None) -> None:
+    parser = make_parser()
+    options = parser.parse_args(argv)
+    benchmarks = {name: make(options) for name, make in BENCHMARKS.items()}
+    given = [name for name, benchmark in benchmarks.items() if all(benchmark.data)]
+    if options.sugarcrepe and not options.coco:
+        parser.error("--sugarcrepe needs --coco, for its photos")
+    if not given or not set(options.benchmarks or ()) <= set(given):
+        parser.error("give the data of each benchmark: --data, --coco, --objects, --refcoco or --sugarcrepe")
+    systems = {name for benchmark in benchmarks.values() for name in benchmark.systems}
+    if not set(options.only or ()) <= systems:
+        parser.error(f"--only takes {', '.join(sorted(systems))}")
+
+    for name in options.benchmarks or given:
+        benchmark = benchmarks[name]
+        folders = evaluate(benchmark, options.results / name, options)
+        if OURS not in folders:
+            print(f"The tables of {name} stay as they are, since {OURS} has no results", file=sys.stderr)
+            continue
+        against: Flags = [f"--against={folders[rival]}" for rival in benchmark.rivals if rival in folders]
+        write_table(folders, options.tables / benchmark.stem, [".md", ".csv", ".tex"], against)
+        if name == "flickr":
+            write_table(folders, options.tables / "authors-rules", [".md", ".csv"], ["--authors-rules"])
+            warn_of_short_baselines(options)
 
 
 if __name__ == "__main__":

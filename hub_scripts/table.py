@@ -8,7 +8,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="one for each row, yours first")
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument(
-        "--against", type=Path, metavar="RESULTS", help="compare the first system with this one, paired"
+        "--against",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="RESULTS",
+        help="compare the first system with this one, paired; may be repeated",
     )
     parser.add_argument(
         "--keep", type=Path, metavar="CSV", help="an earlier results.csv, whose other systems keep their rows"
@@ -27,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
     results = [read_results(folder) for folder in args.results]
     with new_folder(args.output) as folder:
-        tables = build_tables(results, read_results(args.against) if args.against else None, args.authors_rules)
+        tables = build_tables(results, [read_results(rival) for rival in args.against], args.authors_rules)
         rules = "authors" if args.authors_rules else "paper"
         if args.keep:
             systems = {result.name for result in results}

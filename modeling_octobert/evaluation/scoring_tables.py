@@ -10,7 +10,7 @@ from .scoring import EACH, WHOLE, Layout, Samples
 from .table_formats import Table
 
 
-def scoring_tables(results: Sequence[Results], against: Results | None = None) -> Iterator[Table]:
+def scoring_tables(results: Sequence[Results], against: Sequence[Results] = ()) -> Iterator[Table]:
     for test, scoring in SCORINGS.items():
         systems = having(results, test)
         if not systems:
@@ -18,9 +18,9 @@ def scoring_tables(results: Sequence[Results], against: Results | None = None) -
         first = systems[0]
         samples = [_samples(system, test) for system in systems]
         rows = [(_name(system, test), estimates(found)) for system, found in zip(systems, samples, strict=True)]
-        if against and test in against.sets and first.name == results[0].name:
-            paired = differences(samples[0], _samples(against, test))
-            rows.append((f"{first.name} minus {against.answerer(test)}", paired))
+        for rival in having(against, test) if first.name == results[0].name else ():
+            paired = differences(samples[0], _samples(rival, test))
+            rows.append((f"{first.name} minus {rival.answerer(test)}", paired))
         parts = _parts(first, test)
         for layout in scoring.layouts:
             columns = _columns(layout, list(parts))

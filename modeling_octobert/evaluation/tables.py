@@ -53,13 +53,14 @@ def by_authors_rules(case: Mapping[str, Any]) -> dict[str, float]:
 
 
 def build_tables(
-    results: Sequence[Results], against: Results | None = None, authors_rules: bool = False
+    results: Sequence[Results], against: Sequence[Results] = (), authors_rules: bool = False
 ) -> list[Table]:
-    """The first system is the subject: it is compared with `against`, and its mistakes choose the misnamed cases."""
-    for first, second in combinations([*results, *filter(None, [against])], 2):
+    """The first system is the subject: it is compared with each of `against`, and chooses the misnamed cases."""
+    for first, second in combinations([*results, *against], 2):
         _check_same_cases(first, second)
-    if against and not any(test in against.sets for test in results[0].sets):
-        raise ValueError(f"{results[0].folder} and {against.folder} have no test in common")
+    for rival in against:
+        if not rival.sets.keys() & results[0].sets.keys():
+            raise ValueError(f"{results[0].folder} and {rival.folder} have no test in common")
     for first, second in combinations(results, 2):
         if first.name == second.name and first.sets.keys() & second.sets.keys():
             raise ValueError(f"two systems are named {first.name!r}; tell them apart with `octobert evaluate --name`")
@@ -68,8 +69,8 @@ def build_tables(
     for photos in sorted({result.sample for result in results}, key=lambda photos: -(photos or math.inf)):
         sampled = [result for result in results if result.sample == photos]
         systems = [_on_photos_of(sampled, result) for result in results if result.covers(photos)]
-        rival = _on_photos_of(sampled, against) if against and against.covers(photos) else None
-        for table in _scores(systems, rival if results[0].covers(photos) else None, values):
+        rivals = [_on_photos_of(sampled, rival) for rival in against if rival.covers(photos)]
+        for table in _scores(systems, rivals if results[0].covers(photos) else [], values):
             title = f"{table.title}, on a sample of {photos:,} photos" if photos else table.title
             tables.append(table._replace(title=title, rows=[row for row in table.rows if row[1]]))
     return [table for table in (*tables, _trained_photos(results), _budgets(results)) if table.rows]
@@ -92,9 +93,10 @@ def _on_photos_of(sampled: Sequence[Results], result: Results) -> Results:
     return replace(result, sets={test: cases for test, cases in sets.items() if cases})
 
 
-def _scores(results: Sequence[Results], against: Results | None, values: Values) -> Iterator[Table]:
+def _scores(results: Sequence[Results], against: Sequence[Results], values: Values) -> Iterator[Table]:
     yield from _cloze(results, values)
-    yield from _compared(results[0], against, values)
+    for rival in against:
+        yield from _compared(results[0], rival, values)
     yield from _misnamed(results, values)
     yield from _shuffled(results, values)
     yield from _phrases(results)
@@ -123,9 +125,7 @@ def _cloze(results: Sequence[Results], values: Values) -> Iterator[Table]:
             yield Table(title, " ".join(notes).strip(), _CLOZE, ours + theirs, systems[0].cases(test))
 
 
-def _compared(first: Results, second: Results | None, values: Values) -> Iterator[Table]:
-    if second is None:
-        return
+def _compared(first: Results, second: Results, values: Values) -> Iterator[Table]:
     shared = [test for test in _TITLES if test in first.sets and test in second.sets]
     note = "Paired: both are scored on the same resamples. An interval that holds 0 shows no clear difference."
     for phrases, columns, scores in ((False, _CLOZE, values), (True, _RECALL, recalls)):

@@ -209,7 +209,7 @@ def test_the_fingerprint_follows_the_cases_and_not_the_pixels(coco, tmp_path):
 
 
 def figures(file):
-    with file.open(encoding="utf-8") as stream:
+    with file.open(encoding="utf-8-sig") as stream:
         return {(line["table"], line["row"], line["score"]): line["value"] for line in csv.DictReader(stream)}
 
 
@@ -252,6 +252,9 @@ def test_the_benchmark_script_reruns_the_chosen_systems_and_keeps_the_rest(check
     before = list(map(figures, files))
     for benchmark in ("coco", "flickr"):
         shutil.rmtree(tmp_path / "results" / benchmark / "whole-photo")
+    whole_photo = [line for line in files[0].read_text("utf-8").splitlines(keepends=True) if "Whole photo" in line]
+    with files[0].open("a", encoding="utf-8") as stream:  # A variant of earlier weights must not be kept.
+        stream.writelines(line.replace("Whole photo", "OctoBERT (768 pixels)") for line in whole_photo)
     gova_table.main([*flags, "--only"])
     for old, new in zip(before, map(figures, files), strict=True):
         kept = {(table, row[:-2], score): value for (table, row, score), value in new.items() if "\u2020" in row}

@@ -77,7 +77,7 @@ def folders(data, tmp_path_factory):
 
 
 def test_the_table_holds_the_saved_scores(octobert, folders, tmp_path):
-    assert octobert("table", *folders, "--against", folders[2], "--output", tmp_path)[0] == 0
+    assert octobert("table", *folders, "--against", folders[2], "--against", folders[1], "--output", tmp_path)[0] == 0
     with (tmp_path / "results.csv").open() as file:
         figures = {(row["table"], row["row"], row["score"]): row["value"] for row in csv.DictReader(file)}
     first, control = read_results(folders[0]), read_results(folders[1])
@@ -93,6 +93,7 @@ def test_the_table_holds_the_saved_scores(octobert, folders, tmp_path):
         ("Seen words", "W2W (paper)", "iou_all"): 0.588,
         ("Phrase grounding", name, "recall_at_1_any_box"): scores["phrases"]["recall_at_1_any_box"],
         (f"{name} minus unnamed", "Seen words", "log_ppl"): scores["seen_test"]["log_ppl"] - 3,
+        (f"{name} minus Whole photo", "Phrase grounding", "recall_at_1_any_box"): 0,
         ("Word-agnostic grounding", "Whole photo", "iou_all"): np.mean(wrong),
         ("Does the photo matter?", f"{name}, seen words", "log_ppl_other"): scores["seen_shuffled"]["log_ppl"],
     }
