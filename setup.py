@@ -1,4 +1,5 @@
 from pathlib import Path
+from runpy import run_path
 
 from setuptools import find_packages, setup
 from setuptools.command.build_py import build_py
@@ -6,7 +7,7 @@ from setuptools.command.build_py import build_py
 # Every lower bound is the version that the tests ran on.
 ANALYSIS = ["jinja2>=3.1.6", "matplotlib>=3.11.2", "pandas>=3.1.2", "statsmodels>=0.15"]
 HEIC = ["pillow-heif>=1.9"]
-DEMO = ["gradio>=6.34,<7", *HEIC]
+DEMO = ["gradio>=6.34,<7", "jinja2>=3.1.6", *HEIC]
 EXPORT = ["onnxscript>=0.7.2"]
 TEST = [*ANALYSIS, *DEMO, *EXPORT, "hypothesis>=6.177", "pytest>=9.2", "pytest-xdist>=3.9", "selenium>=4.51"]
 DEV = [*TEST, "build>=1.6", "import-linter>=2.18", "mypy>=2.5", "ruff>=0.17"]
@@ -23,7 +24,7 @@ class BuildWithCard(build_py):
 
 setup(
     name="octobert",
-    version="0.2.0",
+    version=run_path(str(Path(__file__).parent / "dataset_builder" / "version.py"))["VERSION"],
     description="Grounded word learning: name a masked word and point at what it refers to",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -33,7 +34,14 @@ setup(
         include=["modeling_octobert*", "dataset_builder*", "grounded_perplexity", "hub_scripts", "octobert_onnx"]
     ),
     package_data={
-        "modeling_octobert": ["pretrained/*", "pretrained_naive/*", "demo/photos/*", "training/words.*"],
+        "modeling_octobert": [
+            "pretrained/*",
+            "pretrained_naive/*",
+            "demo/photos/*",
+            "demo/templates/*",
+            "experiments/analysis/templates/*",
+            "training/words.*",
+        ],
         "grounded_perplexity": ["README.md"],
     },
     cmdclass={"build_py": BuildWithCard},
@@ -44,10 +52,10 @@ setup(
         "filelock>=4.7",
         "huggingface_hub>=2.8,<3",
         "inflect>=7.6",
-        "noto-cjk-sans-jp-regular==0.0.1",  # one font file, for labels
         "numpy>=2.4.6",
         "onnx-ir>=1.2,<2",
         "onnxruntime>=1.32,<2",
+        "openpyxl>=3.1.5",
         "pillow>=13.0",
         "psutil>=7.2.2",
         "pyarrow>=27.0",

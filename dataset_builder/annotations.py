@@ -17,6 +17,8 @@ from .sources import READERS, Source, identify
 
 TEST_SHARE = 0.2  # of the photos, where nothing states a split
 
+_SPLIT_ORDER = ("train", "validation", "test")
+
 logger = logging.getLogger(__name__)
 
 
@@ -43,11 +45,11 @@ def read_annotations(
         names = (str(source) if isinstance(source, str | Path) else "the dataset" for source in sources.values())
         raise ValueError(f"{' and '.join(names)}: no caption of a photo to prepare")
 
+    _join_copies(entries, split_of)
     ordered = sorted(entries)
-    _note_copies(photo.path for photo in ordered)
     split_of = split_of or dict.fromkeys(_draw_test(entries, seed), "test")
     boxed = any(phrase.boxes for found in entries.values() for entry in found for phrase in entry.phrases)
-    splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "validation": [], "test": []}
+    splits: dict[str, list[AnnotatedPhoto]] = {split: [] for split in _SPLIT_ORDER}
     for photo, photo_id in zip(ordered, _ids(photo.path.stem for photo in ordered), strict=True):
         captions = [
             AnnotatedCaption(number, entry.text, entry.phrases if boxed else _for_words_alone(entry))
@@ -110,10 +112,17 @@ def _ids(stems: Iterable[str]) -> list[str]:
     return list(ids)
 
 
-def _note_copies(files: Iterable[Path]) -> None:
-    first: dict[bytes, Path] = {}
-    for file in files:
-        with file.open("rb") as stream:
-            original = first.setdefault(hashlib.file_digest(stream, "sha256").digest(), file)
-        if original != file:
-            logger.warning("%s is a copy of %s, so one photo may be both trained and tested on", file, original)
+def _join_copies(entries: dict[PhotoFile, list[Entry]], split_of: dict[PhotoFile, str]) -> None:
+    """Files with the same bytes become one photo, in the last of their splits: no tested photo is trained on."""
+    originals: dict[bytes, PhotoFile] = {}
+    for photo in sorted(entries):
+        with photo.path.open("rb") as stream:
+            original = originals.setdefault(hashlib.file_digest(stream, "sha256").digest(), photo)
+        if original == photo:
+            continue
+        known = [(entry.text, entry.phrases) for entry in entries[original]]
+        entries[original] += [entry for entry in entries.pop(photo) if (entry.text, entry.phrases) not in known]
+        if photo in split_of:
+            split_of[original] = max(split_of.pop(photo), split_of.get(original, "train"), key=_SPLIT_ORDER.index)
+        where = f", in {split_of[original]}" if original in split_of else ""
+        logger.warning("%s is a copy of %s, so they count as one photo%s", photo.path, original.path, where)

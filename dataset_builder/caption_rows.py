@@ -1,10 +1,15 @@
 """Reads our own annotation format: a caption a row, in JSON Lines or a spreadsheet."""
 
+import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .box_columns import BOX_COLUMNS, has_box, like_a_box, row_corners
+from .cells import cell_list, is_list
 from .entries import (
     WORD_EDGE,
     Entry,
@@ -21,156 +26,207 @@ from .entries import (
     numbers,
     whole_caption,
 )
-from .faults import brief
+from .faults import Faults, brief
+from .gova_words import visible
+from .photo_files import PhotoFile
 from .records import WORDS_ALONE, AnnotatedPhrase, Box
-from .sheets import COLUMNS, cell_list, name_columns, read_rows
+from .sheets import COLUMNS, name_columns, read_rows
 
 FORMAT_VERSION = 1
 
-_CORNERS = [names.split() for names in ("xmin ymin xmax ymax", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")]
-_UNCLEAR = ("bbox", "x", "y")  # these may go with a width and a height
-_OF_A_PHRASE = {"start", "end", "boxes", *_UNCLEAR, *(name for names in _CORNERS for name in names)}
-_NOT_BOXED = object()  # unlike [], which says that there is nothing to box
-
 ROW_COLUMNS = {
-    **dict.fromkeys(["split", "width", "height", "format_version", *_OF_A_PHRASE], ()),
+    **dict.fromkeys(["split", "format_version", "start", "end"], ()),
     **{name: COLUMNS[name] for name in ("image", "text", "phrases")},
+    **BOX_COLUMNS,
+    "width": ("image_width",),
+    "height": ("image_height",),
     "boxes": ("box",),
-    "label": ("class",),
+    "label": ("class", "label_name"),
 }
 
-_Phrases = dict[tuple[int, int], list[Box] | None]  # None where the boxes are not known
+_OF_A_PHRASE = {"start", "end", "boxes", *BOX_COLUMNS}
+_NOT_BOXED = object()  # unlike [], which says that there is nothing to box
+
+_Span = tuple[int, int]
+_Phrases = dict[_Span, list[Box] | None]  # None where nobody has boxed the phrase
+
+logger = logging.getLogger(__name__)
+
+
+class _ReadRow(NamedTuple):
+    """What could be read of a row. A faulty one has no entry, but may still say which caption it belongs to."""
+
+    photo: PhotoFile | None = None
+    text: str | None = None
+    entry: Entry | None = None
 
 
 def read_caption_rows(file: Path, reading: Reading) -> Iterator[Entry]:
-    def rows() -> Iterator[tuple[str, dict[str, Any]]]:
-        for row in read_rows(file, ROW_COLUMNS):
-            if row.fault:
-                reading.faults.append(f"{row.place}: {row.fault}")
-            elif "label" in row.known and "text" in name_columns(row.cells, ROW_COLUMNS):  # its caption may be empty
-                yield row.place, {name: cell for name, cell in row.known.items() if name != "label"}
-            else:
-                yield row.place, row.known
+    return as_entries(_known_cells(file, reading.faults), file.parent, reading)
 
-    return as_entries(rows(), file.parent, reading)
+
+def _known_cells(file: Path, faults: Faults) -> Iterator[tuple[str, dict[str, Any]]]:
+    headings: dict[str, None] = {}
+    any_box = False
+    for row in read_rows(file, ROW_COLUMNS):
+        if row.fault:
+            faults.append(f"{row.place}: {row.fault}")
+            continue
+        known = row.fields()
+        if "label" in known and "text" in name_columns(row.cells, ROW_COLUMNS):
+            del known["label"]  # beside a column of captions it is the user's own, even where a caption is missing
+        headings |= dict.fromkeys(heading for heading, cell in row.cells.items() if cell)
+        any_box = any_box or "boxes" in known or has_box(known)
+        yield row.place, known
+    unread = [] if any_box else like_a_box(headings)
+    if unread:
+        message = "%s: the columns %s were not understood; give a box as its corners, in xmin, ymin, xmax and ymax"
+        logger.warning(message, file, brief(unread))
 
 
 def as_entries(rows: Iterator[tuple[str, dict[str, Any]]], folder: Path, reading: Reading) -> Iterator[Entry]:
     """Rows that each give one phrase of the same caption make one entry, which a fault in any of them spoils."""
-    parts: dict[tuple[str, str], list[Entry | None]] = {}
+    parts: dict[tuple[PhotoFile | None, str | None], list[Entry | None]] = defaultdict(list)
     for place, row in rows:
-        entry = None
+        read = _ReadRow()
         with reading.faults.at(place):
-            entry = _read_row(row, place, folder, reading)
+            read = _read_row(row, place, folder, reading)
         if _has_one_phrase(row):
-            parts.setdefault((str(row.get("image")), str(row.get("text"))), []).append(entry)
-        elif entry:
-            yield entry
+            parts[read.photo, read.text].append(read.entry)
+        elif read.entry:
+            yield read.entry
     for found in parts.values():
-        if len(whole := [entry for entry in found if entry]) == len(found):
-            with reading.faults.at(whole[0].place):
-                yield _joined(whole)
+        sound = [entry for entry in found if entry]
+        if len(sound) == len(found):
+            with reading.faults.at(sound[0].place):
+                yield _joined(sound)
 
 
 def _has_one_phrase(row: dict[str, Any]) -> bool:
     given = row.get("phrases")
-    if given is None:  # "start" or "x" alone may be anything, such as a time
-        return "boxes" in row or "bbox" in row or any(row.keys() >= set(names) for names in _CORNERS)
-    return isinstance(given, str) and not given.startswith("[")
+    if given is None:  # "start" alone may be anything, such as a time
+        return "boxes" in row or has_box(row)
+    return isinstance(given, str) and not is_list(given)
 
 
-def _listed_phrases(row: dict[str, Any]) -> list[Any]:
-    if not (_has_one_phrase(row) and row.keys() & _OF_A_PHRASE):
-        return as_list(cell_list(row["phrases"]), '"phrases"')
-    phrase = {"text": row.get("phrases"), "start": row.get("start"), "end": row.get("end")}
-    if names := next((names for names in _CORNERS if row.keys() >= set(names)), None):
-        return [phrase | {"boxes": [row[name] for name in names]}]
-    if isinstance(boxes := row.get("boxes"), str):
-        boxes = cell_list(boxes) if boxes.startswith("[") else [re.split(r"[,\s]+", box) for box in cell_list(boxes)]
-    if boxes is None and (unclear := sorted(row.keys() & _OF_A_PHRASE - {"start", "end"})):
-        raise ValueError(f"has {' and '.join(unclear)}; give a box as its corners, in xmin, ymin, xmax and ymax")
-    return [phrase | {"boxes": _NOT_BOXED if boxes is None else boxes}]
-
-
-def _read_row(row: dict[str, Any], place: str, folder: Path, reading: Reading) -> Entry | None:
+def _read_row(row: dict[str, Any], place: str, folder: Path, reading: Reading) -> _ReadRow:
     """A fault in one part of the row does not hide those in the others."""
-    if not re.fullmatch(rf"{FORMAT_VERSION}(\.0)?", str(version := row.get("format_version", FORMAT_VERSION))):
+    version = str(row.get("format_version", FORMAT_VERSION))
+    if version.removesuffix(".0") != str(FORMAT_VERSION):
         raise ValueError(f"has format {brief(version)}, and this release reads {FORMAT_VERSION}; upgrade octobert")
     by_class = "label" in row and "text" not in row
     fields(row, "image", "label" if by_class else "text")
-    faults, earlier = reading.faults, len(reading.faults)
+    has_phrases = "phrases" in row or _has_one_phrase(row)
+    faults = reading.faults
+    earlier_faults = len(faults)
+
     photo = frame = text = split = None
+    found: list[AnnotatedPhrase] = []
     with faults.at(place):
         photo = reading.photos.open(row["image"], folder)
-        frame = box_frame(row, photo) if "phrases" in row or _has_one_phrase(row) else None
+        frame = box_frame(row, photo) if has_phrases else None
     with faults.at(place):
         text, found = class_caption(row["label"], reading.template) if by_class else whole_caption(row["text"])
     with faults.at(place):
         split = checked_split(row.get("split", ""))
 
-    if "phrases" in row or _has_one_phrase(row):
-        phrases: _Phrases = {}
-        count = 0
-        for number, given in enumerate(_listed_phrases(row), 1):
-            here = f"{place}, phrase {number}"
-            with faults.at(here):
-                phrase = fields({"text": given, "boxes": _NOT_BOXED} if isinstance(given, str) else given, "boxes")
-                alone, boxes = phrase["boxes"] is _NOT_BOXED, []
-                listed = [] if alone else as_list(phrase["boxes"], '"boxes"')
-                listed = [listed] if listed and not isinstance(listed[0], list | dict) else listed
-                check_box_count(count := count + len(listed))
-                for box in listed:
-                    with faults.at(here):
-                        corners = numbers(box, 4, "a box")
-                        if photo and frame:
-                            boxes.append(fitted_box(corners, frame, photo, f"the box {brief(box)}, as x0, y0, x1, y1,"))
-                if text:
-                    named = by_class and not phrase.keys() & {"text", "start", "end"}
-                    _add(phrases, (found[0].start, found[0].end) if named else _span(phrase, text), boxes, alone)
-        found = _as_records(phrases)
-    return Entry(place, photo, text, found, split) if photo and text and len(faults) == earlier else None
+    listed = []
+    with faults.at(place):
+        listed = _listed_phrases(row) if has_phrases else []
+    phrases: _Phrases = {}
+    for number, given in enumerate(listed, 1):
+        here = f"{place}, phrase {number}"
+        with faults.at(here):
+            phrase = fields({"text": given, "boxes": _NOT_BOXED} if isinstance(given, str) else given, "boxes")
+            boxes = _boxes(phrase["boxes"], photo, frame, faults, here)
+            if text and by_class and not phrase.keys() & {"text", "start", "end"}:
+                _add(phrases, (found[0].start, found[0].end), boxes)
+            elif text:
+                _add(phrases, _span(phrase, row.get("text", text)), boxes)
+    with faults.at(place):
+        check_box_count(sum(len(boxes or ()) for boxes in phrases.values()))
+
+    if not photo or not text or len(faults) > earlier_faults:
+        return _ReadRow(photo, text)
+    return _ReadRow(photo, text, Entry(place, photo, text, _as_records(phrases) if has_phrases else found, split))
 
 
-def _add(phrases: _Phrases, span: tuple[int, int], boxes: list[Box], alone: bool) -> None:
-    if alone:
+def _listed_phrases(row: dict[str, Any]) -> list[Any]:
+    """As JSON Lines gives them, also for a row that has one phrase in its columns."""
+    if not (_has_one_phrase(row) and row.keys() & _OF_A_PHRASE):
+        return as_list(cell_list(row["phrases"]), '"phrases"')
+    boxes = row.get("boxes")
+    if boxes is None or (has_box(row) and "bbox" not in row):
+        corners = row_corners(row)
+        boxes = [corners] if corners else _NOT_BOXED
+    elif isinstance(boxes, str):
+        boxes = cell_list(boxes) if is_list(boxes) else [re.split(r"[,\s]+", str(box)) for box in cell_list(boxes)]
+    return [{"text": row.get("phrases"), "start": row.get("start"), "end": row.get("end"), "boxes": boxes}]
+
+
+def _boxes(
+    given: Any, photo: PhotoFile | None, frame: tuple[float, float] | None, faults: Faults, place: str
+) -> list[Box] | None:
+    """A phrase's sound boxes. Each of the others is noted as a fault."""
+    if given is _NOT_BOXED:
+        return None
+    listed = as_list(given, '"boxes"')
+    if listed and not isinstance(listed[0], list | dict):  # the numbers of a single box
+        listed = [listed]
+    check_box_count(len(listed))
+    boxes = []
+    for box in listed:
+        with faults.at(place):
+            corners = numbers(box, 4, "a box")
+            if photo and frame:
+                boxes.append(fitted_box(corners, frame, photo, f"the box {brief(box)}, as x0, y0, x1, y1,"))
+    return boxes
+
+
+def _add(phrases: _Phrases, span: _Span, boxes: list[Box] | None) -> None:
+    if boxes is None:
         phrases.setdefault(span, None)
     else:
         phrases[span] = (phrases.get(span) or []) + boxes
 
 
 def _as_records(phrases: _Phrases) -> list[AnnotatedPhrase]:
-    return [
-        AnnotatedPhrase(*span, [WORDS_ALONE] * (phrases[span] is None), distinct(phrases[span] or []))
-        for span in sorted(phrases)
-    ]
+    records = []
+    for span in sorted(phrases):
+        boxes = phrases[span]
+        records.append(AnnotatedPhrase(*span, [WORDS_ALONE] if boxes is None else [], distinct(boxes or [])))
+    return records
 
 
 def _joined(entries: list[Entry]) -> Entry:
     check_box_count(sum(len(phrase.boxes) for entry in entries for phrase in entry.phrases))
-    if len(splits := {entry.split for entry in entries if entry.split}) > 1:
-        raise ValueError(f"the rows of this caption put its photo in {' and '.join(sorted(splits))}")
+    splits = sorted({entry.split for entry in entries if entry.split})
+    if len(splits) > 1:
+        raise ValueError(f"the rows of this caption put its photo in {' and '.join(splits)}")
     phrases: _Phrases = {}
-    for phrase in (phrase for entry in entries for phrase in entry.phrases):
-        _add(phrases, (phrase.start, phrase.end), phrase.boxes, WORDS_ALONE in phrase.types)
-    return entries[0]._replace(phrases=_as_records(phrases), split=next(iter(splits), None))
+    for entry in entries:
+        for phrase in entry.phrases:
+            _add(phrases, (phrase.start, phrase.end), None if WORDS_ALONE in phrase.types else phrase.boxes)
+    return entries[0]._replace(phrases=_as_records(phrases), split=splits[0] if splits else None)
 
 
-def _span(phrase: dict[str, Any], text: str) -> tuple[int, int]:
+def _span(phrase: dict[str, Any], typed: str) -> _Span:
+    """The phrase's place in the visible text of the caption. Its own numbers count the caption as it was typed."""
     words = phrase.get("text")
+    text = visible(typed)
     if not phrase.keys() & {"start", "end"}:
         return _find(words, text)
-    start, end = checked_span([phrase.get("start"), phrase.get("end")], text)
-    if words is not None and str(words).casefold().split() != text[start:end].casefold().split():
+    start, end = checked_span([phrase.get("start"), phrase.get("end")], typed)
+    if words is not None and visible(str(words)).casefold().split() != text[start:end].casefold().split():
         raise ValueError(f"the span [{start}, {end}] holds {brief(text[start:end])}, not {brief(words)}")
     return start, end
 
 
-def _find(words: Any, text: str) -> tuple[int, int]:
+def _find(words: Any, text: str) -> _Span:
     """The one place where the words stand whole. Only a capital of theirs can tell two places apart."""
-    if not isinstance(words, str) or not words.strip():
+    if not isinstance(words, str) or not visible(words).strip():
         raise ValueError('needs "text", with words of the caption, or "start" and "end"')
-    pieces = re.findall(r"\w+|\S", words[: 2 * len(text) + 100])
-    pattern = r"\s*".join("['\u2019]" if piece in "'\u2019" else re.escape(piece) for piece in pieces)
+    pattern = _pattern(visible(words)[: 2 * len(text) + 100])
     for flags in (re.IGNORECASE,) if words == words.lower() else (re.NOFLAG, re.IGNORECASE):
         places = (match.span(1) for match in re.finditer(f"(?=({pattern}))", text, flags))
         spans = [span for span in places if all(WORD_EDGE.match(text, edge) for edge in span)]
@@ -179,3 +235,14 @@ def _find(words: Any, text: str) -> tuple[int, int]:
         if spans:
             return spans[0]
     raise ValueError(f"{brief(words)} is not in the caption")
+
+
+def _pattern(words: str) -> str:
+    """Spaces are free around punctuation, but two words never match one: "a cross" is not "across"."""
+    pieces = re.findall(r"\w+|\S", words)
+    pattern = ""
+    for before, piece in pairwise(["", *pieces]):
+        if before:
+            pattern += r"\s*" if WORD_EDGE.match(before + piece, len(before)) else r"\s+"
+        pattern += "['\u2019]" if piece in "'\u2019" else re.escape(piece)
+    return pattern

@@ -1,6 +1,5 @@
 """Reads a COCO folder (Lin et al., 2014) as it lies: annotations/{instances,captions}_SPLIT.json, and SPLIT/*.jpg."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .entries import as_list, box_frame, checked_caption, fields, fitted_box, numbers
+from .entries import as_list, box_frame, checked_caption, corner_and_size, fields, fitted_box
 from .faults import Faults, brief
 from .file_errors import reading
 from .gova_words import fold, in_any_number
-from .limits import MAX_JSON_BYTES
-from .photo_files import PhotoFile, check_photo, note_absent
+from .photo_files import PhotoFile, as_typed, check_photo, note_absent
 from .records import Box
+from .text_files import read_json
 
 _Placed = tuple[str, Any]  # a record, after its place in the file
 
@@ -94,8 +93,9 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
     noted = Faults() if faults is None else faults
     instances_file, captions_file = (folder / f"annotations/{kind}_{split}.json" for kind in ("instances", "captions"))
     images, boxes, categories = _load(instances_file, "images", "annotations", "categories")
-    classes = _classes(categories, noted)
-    names, ids = ClassNames(classes.values()), {_id(image.get("id")) for _, image in images if isinstance(image, dict)}
+    classes = _without_parents(_classes(categories, noted), boxes)
+    names = ClassNames(classes.values())
+    ids = {_id(image.get("id")) for _, image in images if isinstance(image, dict)}
     boxes_of = _by_photo(boxes, ids, noted)
     captions_of = _by_photo(_load(captions_file, "annotations")[0] if captions_file.exists() else [], ids, noted)
 
@@ -105,7 +105,8 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
             image = fields(given, "id", "file_name")
             if (photo_id := _id(image["id"])) in photos:
                 raise ValueError("an earlier image has this id too")
-            if not (path := photo_folder / str(image["file_name"]).replace("\\", "/")).is_file():
+            path = as_typed(str(image["file_name"]), photo_folder)
+            if path is None:
                 absent.append(str(image["file_name"]))
                 continue
             file = check_photo(path.absolute())
@@ -134,12 +135,8 @@ def _photo_folder(folder: Path, split: str) -> Path:
 
 def _load(file: Path, *keys: str) -> list[list[_Placed]]:
     with reading(file):
-        if file.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
-        try:  # the outlines are nearly all of the file, and are let go as they are read
-            content = json.loads(file.read_bytes(), object_hook=lambda record: record | {"segmentation": None})
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"not JSON ({error})") from error
+        # The outlines are nearly all of the file, and are let go as they are read.
+        content = read_json(file, lambda record: record | {"segmentation": None})
         content = fields(content, *keys)
         return [
             [(f"{file}, {key}[{index}]", record) for index, record in enumerate(as_list(content[key], f'"{key}"'))]
@@ -158,6 +155,15 @@ def _classes(categories: list[_Placed], faults: Faults) -> dict[str, str]:
                 raise ValueError("an earlier category has this id too")
             classes[_id(category["id"])] = " ".join(name.replace("_", " ").split())
     return classes
+
+
+def _without_parents(classes: dict[str, str], boxes: list[_Placed]) -> dict[str, str]:
+    """Roboflow adds a category for the whole project, such as "eyes" above "eye". It owns no box, and is no class."""
+    owners = {_id(fields(box).get("category_id")) for _, box in boxes if isinstance(box, dict)}
+    if owners >= classes.keys():
+        return classes
+    taken = in_any_number([_plain(name) for key, name in classes.items() if key in owners])
+    return {key: name for key, name in classes.items() if key in owners or _plain(name) not in taken}
 
 
 def _by_photo(annotations: list[_Placed], photo_ids: set[str], faults: Faults) -> dict[str, list[_Placed]]:
@@ -179,9 +185,9 @@ def _instances(
             record = fields(given, "bbox", "category_id")
             if _id(record["category_id"]) not in classes:
                 raise ValueError(f"no category has its category_id, {brief(record['category_id'])}")
-            x, y, width, height = numbers(record["bbox"], 4, '"bbox"')
-            if width and height:  # the official files have a few boxes that are lines
-                name = f"the bbox {brief(record['bbox'])}, as x, y, width, height,"
-                box = fitted_box([x, y, x + width, y + height], frame, file, name)
+            corners, name = corner_and_size(record["bbox"])
+            x0, y0, x1, y1 = corners
+            if x0 < x1 and y0 < y1:  # the official files have a few boxes that are lines
+                box = fitted_box(corners, frame, file, name)
                 found[classes[_id(record["category_id"])]].append(Instance(box, record.get("iscrowd") in (1, "1")))
     return dict(found)

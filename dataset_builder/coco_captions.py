@@ -5,9 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .coco import CocoCaption, CocoPhoto, coco_splits, read_coco
+from .coco import CocoCaption, CocoPhoto, Mention, coco_splits, read_coco
 from .entries import SPLITS, Entry, Reading, check_box_count, distinct, whole_caption
-from .records import AnnotatedPhrase
+from .gova_words import WORD, is_plural
+from .records import WORDS_ALONE, AnnotatedPhrase
+
+_COUNTS = {word: count for count, word in enumerate("one two three four five six seven eight nine ten".split(), 1)}
+_COUNT_REACH = 3  # words before the name, as in "two small brown dogs"
+_STARTS_A_PHRASE = frozenset("a an the some of with and on in at by near to".split())
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +40,26 @@ def read_coco_captions(folder: Path, reading: Reading) -> Iterator[Entry]:
 
 
 def _phrases(photo: CocoPhoto, caption: CocoCaption) -> list[AnnotatedPhrase]:
-    """A name gets every box of its class but the crowds, since nothing says which of them it means."""
-    phrases = [
-        AnnotatedPhrase(start, end, [], boxes)
-        for start, end, name in caption.mentions
-        if (boxes := distinct([found.box for found in photo.instances[name] if not found.crowd]))
-    ]
+    """A name gets the boxes of its class if it can mean them all. Among three dogs, nothing says which is "a dog"."""
+    phrases = []
+    for mention in caption.mentions:
+        instances = photo.instances[mention.name]
+        boxes = distinct([instance.box for instance in instances if not instance.crowd])
+        has_crowd = any(instance.crowd for instance in instances)
+        count = _stated_count(caption.text, mention)
+        if boxes and (count is None or (count == len(boxes) and not has_crowd)):
+            phrases.append(AnnotatedPhrase(mention.start, mention.end, [], boxes))
+        else:
+            phrases.append(AnnotatedPhrase(mention.start, mention.end, [WORDS_ALONE], []))
     check_box_count(sum(len(phrase.boxes) for phrase in phrases))
-    return phrases or whole_caption(caption.text)[1]
+    return phrases if any(phrase.boxes for phrase in phrases) else whole_caption(caption.text)[1]
+
+
+def _stated_count(text: str, mention: Mention) -> int | None:
+    """How many things the name means, or None for a plural with no number."""
+    for word in reversed(WORD.findall(text[: mention.start].lower())[-_COUNT_REACH:]):
+        if word in _COUNTS:
+            return _COUNTS[word]
+        if word in _STARTS_A_PHRASE:
+            break
+    return None if is_plural(text[mention.start : mention.end]) else 1

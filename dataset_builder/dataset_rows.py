@@ -1,5 +1,6 @@
 """Reads a `datasets` Dataset whose columns are those of our own format."""
 
+import glob
 import hashlib
 import re
 from collections.abc import Iterator
@@ -42,10 +43,12 @@ def _load(source: str | Path, reading: Reading) -> Any:
     try:
         with writing(cache or datasets.config.HF_DATASETS_CACHE, reading.scratch):
             if local and Path(source).is_file():
-                return datasets.Dataset.from_parquet(str(source), cache_dir=cache)
+                return datasets.Dataset.from_parquet(glob.escape(str(Path(source).resolve())), cache_dir=cache)
             if local and any(Path(source, name).exists() for name in ("state.json", "dataset_dict.json")):
                 return datasets.load_from_disk(str(source))
             path = str(Path(source).resolve()) if local else source
+            if glob.has_magic(path):
+                raise ValueError("`datasets` takes [, ? and * in a folder's path for a pattern; rename or move it")
             return datasets.load_dataset(path, reading.dataset_config, cache_dir=cache)
     except Exception as error:  # each format and each way to the Hub has errors of its own
         what = "cannot be read as a dataset" if local else "no such file or folder, and it does not load from the Hub"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .faults import Faults, brief
+from .gova_words import visible
 from .limits import MAX_BOXES, MAX_CHARACTERS, MAX_WORDS
 from .photo_files import PhotoFile, PhotoFinder
 from .records import CLASS_NAME, WORDS_ALONE, AnnotatedPhrase, Box
@@ -73,8 +74,10 @@ def numbers(values: Any, count: int, what: str) -> list[float]:
 
 
 def checked_caption(text: Any) -> str:
-    if not isinstance(text, str) or not text.strip():
+    """Its visible text, so that no hidden character hides a tested or held-out word."""
+    if not isinstance(text, str) or not visible(text).strip():
         raise ValueError(f"the caption must be text, got {brief(text)}")
+    text = visible(text)
     if len(text) > MAX_CHARACTERS or len(text.split()) > MAX_WORDS:
         raise ValueError(f"the caption is past the limit of {MAX_WORDS + 2} tokens; shorten it")
     if re.search("[\ud800-\udfff]", text):
@@ -86,35 +89,42 @@ def checked_caption(text: Any) -> str:
 
 def whole_caption(text: Any) -> tuple[str, list[AnnotatedPhrase]]:
     """A caption that comes with no phrases is one phrase, to be tested for words alone."""
-    return checked_caption(text), [AnnotatedPhrase(0, len(text), [WORDS_ALONE], [])]
+    text = checked_caption(text)
+    return text, [AnnotatedPhrase(0, len(text), [WORDS_ALONE], [])]
 
 
 def class_caption(name: Any, template: str) -> tuple[str, list[AnnotatedPhrase]]:
     if not isinstance(name, str) or not re.search(r"[^\W\d_]", name):
         raise ValueError(f"the class must be named in words, got {brief(name)}")
-    words, start = " ".join(re.findall(r"[^\s_-]+", name.lower())), template.index("{}")
+    words = " ".join(re.findall(r"[^\s_-]+", visible(name.lower())))
+    start = visible(template).index("{}")
     phrase = AnnotatedPhrase(start, start + len(words), [WORDS_ALONE, CLASS_NAME], [])
     return checked_caption(template.replace("{}", words)), [phrase]
 
 
 def checked_split(given: Any) -> str | None:
-    if (name := str(given).strip().lower()) and name not in SPLITS:
+    name = str(given).strip().lower()
+    if name and name not in SPLITS:
         raise ValueError(f"the split must be train, validation or test, got {brief(given)}")
     return SPLITS.get(name)
 
 
-def checked_span(span: Any, text: str) -> tuple[int, int]:
-    start, end = numbers(span, 2, "a span")
-    if not (start.is_integer() and end.is_integer() and 0 <= start < end <= len(text)):
-        raise ValueError(f"the span {brief(span)} is not inside the caption, which has {len(text)} characters")
-    if not text[int(start) : int(end)].strip():
+def checked_span(span: Any, typed: str) -> tuple[int, int]:
+    """From a span of the caption as it was typed, to one of its visible text."""
+    first, last = numbers(span, 2, "a span")
+    if not (first.is_integer() and last.is_integer() and 0 <= first < last <= len(typed)):
+        raise ValueError(f"the span {brief(span)} is not inside the caption, which has {len(typed)} characters")
+    text = visible(typed)
+    start = len(visible(typed[: int(first)]))
+    end = len(visible(typed[: int(last)]))
+    if not text[start:end].strip():
         raise ValueError(f"the span {brief(span)} holds no word; spans count characters, not tokens")
-    if not (WORD_EDGE.match(text, int(start)) and WORD_EDGE.match(text, int(end))):
+    if not (WORD_EDGE.match(text, start) and WORD_EDGE.match(text, end)):
         raise ValueError(
-            f"the span {brief(span)} cuts a word: it holds {brief(text[int(start) : int(end)])}. "
+            f"the span {brief(span)} cuts a word: it holds {brief(text[start:end])}. "
             "Spans count characters from 0, and the end is left out"
         )
-    return int(start), int(end)
+    return start, end
 
 
 def check_box_count(count: int) -> None:
@@ -138,6 +148,15 @@ def box_frame(record: Mapping[str, Any], photo: PhotoFile) -> tuple[float, float
     return width, height
 
 
+def corner_and_size(bbox: Any) -> tuple[Box, str]:
+    """The corners of a "bbox" of COCO or MDETR, and its name for messages."""
+    x, y, width, height = numbers(bbox, 4, '"bbox"')
+    name = f"the bbox {brief(bbox)}, as x, y, width, height,"
+    if width < 0 or height < 0:
+        raise ValueError(f"{name} has a negative size, so its corners are swapped; start from the top left one")
+    return [x, y, x + width, y + height], name
+
+
 def fitted_box(box_xyxy: Box, frame: tuple[float, float], photo: PhotoFile, name: str) -> Box:
     """From pixels of `frame` to those of the photo. `name` is the box as the user wrote it."""
     limits, sizes = frame * 2, photo.size * 2
@@ -148,7 +167,9 @@ def fitted_box(box_xyxy: Box, frame: tuple[float, float], photo: PhotoFile, name
         min(max(0.0, edge * (size / limit)), float(size))
         for edge, limit, size in zip(box_xyxy, limits, sizes, strict=True)
     ]
-    if not (x0 < x1 and y0 < y1):
+    if x0 > x1 or y0 > y1:
+        raise ValueError(f"{name} has no width or no height: its corners are swapped, or a size stands for a corner")
+    if x0 == x1 or y0 == y1:
         raise ValueError(f"{name} has no width or no height")
     return box
 

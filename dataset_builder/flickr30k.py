@@ -18,7 +18,7 @@ from .limits import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES
 from .photo_files import check_photo, files_below, note_absent
 from .records import AnnotatedCaption, AnnotatedPhoto, AnnotatedPhrase, Box
 from .subset import SUBSET, subset_ids
-from .text_files import list_rows, read_small
+from .text_files import list_rows, read_small, read_text
 
 SPLIT_LISTS = {"train": "train.txt", "validation": "val.txt", "test": "test.txt"}
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png"}
@@ -109,7 +109,7 @@ def read_photo(annotations: Folder, photo_id: str) -> AnnotatedPhoto:
         width, height, chains = _parse_objects(read_small(xml_file))
     text_file = annotations / "Sentences" / f"{photo_id}.txt"
     with _naming(text_file):
-        lines = [line.strip() for line in read_small(text_file).decode("utf-8-sig").splitlines() if line.strip()]
+        lines = [line.strip() for line in read_text(text_file).splitlines() if line.strip()]
         if not lines:
             raise ValueError("it holds no caption")
         captions = [_parse_caption(number, line, chains) for number, line in enumerate(lines, 1)]

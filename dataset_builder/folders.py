@@ -51,6 +51,15 @@ def new_file(output: str | os.PathLike[str]) -> Iterator[Path]:
         (folder / output.name).replace(target)
 
 
+def check_writable(output: Path) -> None:
+    """Find a bad place for a file before the work, not after it."""
+    if output.is_dir():
+        raise IsADirectoryError(f"{output}: is a folder; give the name of a file")
+    if output.is_file() or not output.exists():
+        with _aside(output, output.resolve().parent):
+            pass
+
+
 @contextmanager
 def _aside(output: Path, place: Path) -> Iterator[Path]:
     """A hidden folder in `place`, locked for as long as this process lives."""

@@ -36,6 +36,20 @@ FUNCTION_WORDS = frozenset(
 WORD = re.compile(r"[^\W\d_]+")
 
 
+# Format and control characters but for white space, variation selectors, and the grapheme joiner.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]"
+)
+_LIGATURE_OR_WIDE = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a]")
+
+
+def visible(text: str) -> str:
+    """Text as a reader sees it, without what comes along from a PDF or a web page. The model reads it so too."""
+    text = _INVISIBLE.sub("", text)
+    text = _LIGATURE_OR_WIDE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    return unicodedata.normalize("NFC", text)
+
+
 def fold(text: str) -> str:
     """Drop letter case and accents, so that "Café" is "cafe"."""
     if text.isascii():
@@ -45,7 +59,8 @@ def fold(text: str) -> str:
 
 def clean_word(word: str) -> str:
     """In the form that cases use."""
-    if not WORD.fullmatch(cleaned := unicodedata.normalize("NFC", word.strip().lower())):
+    cleaned = visible(word).strip().lower()
+    if not WORD.fullmatch(cleaned):
         raise ValueError(f"a seen or held-out word must be one word of letters, got {brief(word)}")
     return cleaned
 
@@ -66,6 +81,14 @@ def in_any_number(words: Collection[str]) -> set[str]:
         for form in (word, grammar.singular_noun(word) or word):
             forms |= {form, form + "s", grammar.plural_noun(form)}
     return forms
+
+
+def is_plural(name: str) -> bool:
+    """False for a name such as "sheep", which does not show its number."""
+    import inflect
+
+    name = fold(name)
+    return not name.endswith(("ss", "us")) and inflect.engine().singular_noun(name) not in (False, name)
 
 
 def mentions(text: str, forms: set[str]) -> bool:

@@ -1,6 +1,5 @@
 """Reads the annotation JSON of MDETR (Kamath et al., 2021), in which an "image" is one caption of a photo."""
 
-import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,16 +15,16 @@ from .entries import (
     check_pixels,
     checked_caption,
     checked_span,
+    corner_and_size,
     distinct,
     fields,
     fitted_box,
-    numbers,
 )
 from .faults import Faults, brief
 from .file_errors import reading as reading_file
-from .limits import MAX_JSON_BYTES
 from .photo_files import PhotoFile, note_absent
 from .records import AnnotatedPhrase, Box
+from .text_files import read_json
 
 _Placed = tuple[str, Any]  # a record, after its place in the file
 
@@ -80,12 +79,7 @@ def read_mdetr(file: Path, reading: Reading) -> Iterator[Entry]:
 
 def _load(file: Path) -> tuple[list[_Placed], list[_Placed]]:
     with reading_file(file):
-        if file.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
-        try:
-            content = json.loads(file.read_bytes())
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"not JSON ({error}); if it has a row a line, name it .jsonl") from error
+        content = read_json(file, remedy="; if it has a row a line, name it .jsonl")
         if not (isinstance(content, dict) and {"images", "annotations"} <= content.keys()):
             raise ValueError('lacks the "images" and "annotations" of MDETR; our own format is .jsonl, a row a line')
         images, annotations = (
@@ -110,7 +104,9 @@ def _read_caption(
     faults: Faults,
     mended: Counter[str],
 ) -> Entry | None:
-    text, frame, earlier = checked_caption(image["caption"]), box_frame(image, photo), len(faults)
+    text = checked_caption(image["caption"])
+    frame = box_frame(image, photo)
+    earlier = len(faults)
     check_box_count(len(annotations))
     phrases: dict[tuple[int, int], list[Box]] = defaultdict(list)
     for here, given in annotations:
@@ -122,7 +118,7 @@ def _read_caption(
             if not (spans := as_list(annotation["tokens_positive"], '"tokens_positive"')):
                 raise ValueError('"tokens_positive" is empty, so no words name the box')
             for span in spans:
-                phrases[checked_span(span, text)] += filter(None, [box])
+                phrases[checked_span(span, image["caption"])] += filter(None, [box])
     check_box_count(sum(map(len, phrases.values())))
     if len(faults) > earlier:
         return None
@@ -132,8 +128,7 @@ def _read_caption(
 
 
 def _box(bbox: Any, frame: tuple[float, float], photo: PhotoFile, mended: Counter[str]) -> Box | None:
-    x, y, width, height = numbers(bbox, 4, '"bbox"')
-    name, corners = f"the bbox {brief(bbox)}, as x, y, width, height,", [x, y, x + width, y + height]
+    corners, name = corner_and_size(bbox)
     x0, y0, x1, y1 = clipped = [min(max(0.0, edge), limit) for edge, limit in zip(corners, frame * 2, strict=True)]
     if not (x0 < x1 and y0 < y1):
         mended["dropped"] += 1

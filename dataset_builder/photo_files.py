@@ -2,6 +2,7 @@
 
 import logging
 import os
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .faults import brief
+from .gova_words import visible
 from .limits import MAX_PHOTO_BYTES, MAX_PIXELS, MAX_SIDE
 
 try:
@@ -74,8 +76,29 @@ def as_typed(name: str, *folders: Path) -> Path | None:
     """The file that a row means, in the first folder that has it. The name may have been typed on Windows."""
     if "\0" in name:
         return None
-    spellings = [os.path.expanduser(spelling) for spelling in (name, name.strip().replace("\\", "/"))]
-    return next((file for folder in folders for s in spellings if os.path.isfile(file := folder / s)), None)
+    for folder in folders:
+        for spelling in (name, visible(name).strip().replace("\\", "/")):
+            file = folder / os.path.expanduser(spelling)
+            if not os.path.isfile(file):
+                file = _with_stored_accents(file)
+            if os.path.isfile(file):
+                return file
+    return None
+
+
+def _with_stored_accents(file: Path) -> Path:
+    """A Mac stores an accent apart from its letter, and other systems tell the two spellings apart."""
+    if str(file).isascii():
+        return file
+    stored = Path()
+    for part in file.parts:
+        spellings = [part, unicodedata.normalize("NFC", part), unicodedata.normalize("NFD", part)]
+        stored /= next((spelling for spelling in spellings if os.path.exists(stored / spelling)), part)
+    return stored
+
+
+def _folded(name: str) -> str:
+    return visible(name).casefold()
 
 
 def note_absent(names: Collection[str], folder: Path) -> None:
@@ -100,7 +123,7 @@ class PhotoFinder:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"the photo must be given as a path, got {brief(name)}")
         folders = [self.images] if self.images else [beside, Path()]
-        found = [file] if (file := as_typed(name, *folders)) else sorted(self._by_name.get(name.casefold(), ()))
+        found = [file] if (file := as_typed(name, *folders)) else sorted(self._by_name.get(_folded(name), ()))
         parts = name.strip().replace("\\", "/").split("/")
         if by_its_end := not found:
             ends = (as_typed("/".join(parts[-count:]), folders[0]) for count in range(min(len(parts), 9), 0, -1))
@@ -111,7 +134,7 @@ class PhotoFinder:
             raise ValueError(f"{brief(name)} could be {found[0]} or {found[1]}; give its folder too")
         if (key := found[0].resolve()) not in self._checked:
             self._checked[key] = check_photo(found[0].absolute())
-        self._names[self._checked[key]][os.path.normpath("/".join(parts))] = by_its_end
+        self._names[self._checked[key]][visible(os.path.normpath("/".join(parts)))] = by_its_end
         return self._checked[key]
 
     def contested(self) -> Iterator[tuple[PhotoFile, str]]:
@@ -125,5 +148,5 @@ class PhotoFinder:
     def _by_name(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
         for file in filter(Path.is_file, files_below(self.images) if self.images else ()):
-            files[file.name.casefold()].append(file)
+            files[_folded(file.name)].append(file)
         return files

@@ -1,5 +1,6 @@
 """Prepared folders: Parquet files that plain `load_dataset` opens, and a manifest of how they were made."""
 
+import glob
 import hashlib
 import json
 import os
@@ -71,20 +72,19 @@ def load_split(folder: str | os.PathLike[str], split: str, config: str = "gova")
     """A split with its photos as undecoded bytes, or None if the split is empty."""
     if not read_manifest(folder)["counts"][config][split]["photos"]:
         return None
-    files = {
-        name: Path(folder, entry["path"]) for (c, name), entry in read_card(Path(folder))[1].items() if c == config
-    }
-    if split not in files:
+    _, entries = read_card(Path(folder))
+    if (config, split) not in entries:
         raise ValueError(f"{Path(folder, 'README.md')}: its header no longer lists {config}/{split}; {_AGAIN}")
-    for file in files.values():  # `datasets` reads all the config's files
-        open_parquet(file).close()
+    for (its_config, _), entry in entries.items():  # a broken copy is found now, not when its other splits are needed
+        if its_config == config:
+            open_parquet(Path(folder, entry["path"])).close()
+    file = Path(folder, entries[config, split]["path"])
     cache = datasets.config.HF_DATASETS_CACHE
     try:
         with writing(cache, cache):
-            rows = datasets.load_dataset(str(Path(folder).resolve()), config, split=split)
+            rows = datasets.Dataset.from_parquet(glob.escape(str(file.resolve())))  # `datasets` takes it as a pattern
     except (datasets.exceptions.DatasetGenerationError, pyarrow.ArrowInvalid) as error:
-        damaged = next(filter(_is_altered, files.values()), Path(folder, config))
-        raise ValueError(f"{damaged}: damaged; {_AGAIN}") from error
+        raise ValueError(f"{file}: damaged; {_AGAIN}") from error
     return rows.cast_column("image", datasets.Image(decode=False))
 
 
@@ -92,7 +92,3 @@ def digest(file: Path) -> str:
     """The end of a Parquet file's name."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-
-
-def _is_altered(file: Path) -> bool:
-    return not file.stem.endswith(digest(file))

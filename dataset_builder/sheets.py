@@ -1,20 +1,21 @@
-"""Reads rows from CSV, TSV and JSON Lines as people and spreadsheets save them, and writes tidy CSV."""
+"""Finds the header and the columns of users' sheets and JSON Lines, and writes tidy CSV."""
 
 import csv
+import io
 import json
+import logging
 import math
 import os
 import re
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from .cells import CellRow, is_missing, split_line, text_rows, worksheets
 from .faults import brief
 from .folders import new_file
-from .limits import MAX_ROW_LINES, MAX_TITLE_LINES
+from .limits import MAX_TITLE_LINES
 from .text_files import Line, checked_line, json_row, read_lines
 
 Columns = Mapping[str, Sequence[str]]  # each name of ours, and the others that users give its column
@@ -27,10 +28,14 @@ COLUMNS: Columns = {
     "candidates": ("candidate",),
 }
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 
-
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 _SEPARATORS = ",\t;|"
-_NUMBER = re.compile(r" *[+-](\d+|\d*[.,]\d+)([eE][+-]?\d+)?")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNED_NUMBER = re.compile(r" *[+-](\d+|\d*[.,]\d+)([eE][+-]?\d+)?")
+
+logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -56,30 +61,15 @@ def read_rows(
     cannot be opened, or has no such header, raises.
     """
     file = Path(file)
-    lines = read_lines(file)
-    filled = (line for line in lines if line[1].strip())  # a sheet's cell may hold an empty line
-    above: list[Line] = []
-    if file.suffix.lower() not in JSON_SUFFIXES:
-        for number, line in islice(filled, MAX_TITLE_LINES + 1):
-            above.append((number, line))
-            if line.lstrip().startswith("{"):
-                break
-            separator, header = _as_header(line, columns)
-            if set(required) <= _ours(header, columns).keys():
-                yield from _sheet_rows(file, number, header, separator, lines, columns)
-                return
-        else:
-            if above:
-                wanted = " and ".join(f"{name} (or {', '.join(columns[name][:3])})" for name in required)
-                first = brief(above[0][1].strip())
-                raise ValueError(f"{file}: has no header that names the columns {wanted}; it starts with {first}")
-    for number, line in chain(above, filled):
-        try:
-            cells = json_row(line)
-            row = _row(file, number, cells, name_columns(cells, columns))
-        except ValueError as error:
-            row = _row(file, number, {}, {}, str(error))
-        yield row
+    suffix = file.suffix.lower()
+    if suffix in _OTHER_WORKBOOKS:
+        raise ValueError(f"{file}: is a kind of workbook that is not read; save it as .xlsx or .csv")
+    if suffix in WORKBOOK_SUFFIXES:
+        yield from _workbook_rows(file, columns, required)
+    elif suffix in JSON_SUFFIXES:
+        yield from _json_rows(file, read_lines(file), columns)
+    else:
+        yield from _text_rows(file, columns, required)
 
 
 def name_columns(headings: Iterable[str], columns: Columns = COLUMNS) -> dict[str, str]:
@@ -93,16 +83,150 @@ def name_columns(headings: Iterable[str], columns: Columns = COLUMNS) -> dict[st
     return named
 
 
-def cell_list(cell: Any) -> Any:
-    """A sheet's cell of several items: a JSON list, or items with ; or | between them. Only text is changed."""
-    if not isinstance(cell, str):
-        return cell
-    if cell.lstrip().startswith("["):
+def _plain(heading: str) -> str:
+    """Without case, spacing and a unit of pixels, which R turns from "(px)" into "..px."."""
+    return re.sub(r"[\W_]+(px|pixels?)\W*$|[\s_.\ufeff\u200b-]", "", heading.casefold())
+
+
+def _ours(headings: Iterable[str], columns: Columns) -> dict[str, list[str]]:
+    names = {_plain(other): name for name, others in columns.items() for other in (name, *others)}
+    found: dict[str, list[str]] = {}
+    for heading in headings:
+        name = names.get(_plain(heading))
+        if name:
+            found.setdefault(name, []).append(heading)
+    return found
+
+
+def _is_header(cells: list[str], columns: Columns, required: Collection[str]) -> bool:
+    return set(required) <= _ours(cells, columns).keys()
+
+
+def _no_header(file: Path, first_line: str, columns: Columns, required: Collection[str]) -> ValueError:
+    wanted = " and ".join(f"{name} (or {', '.join(columns[name][:3])})" if columns[name] else name for name in required)
+    return ValueError(f"{file}: has no header that names the columns {wanted}; it starts with {brief(first_line)}")
+
+
+def _json_rows(file: Path, lines: Iterable[Line], columns: Columns) -> Iterator[Row]:
+    for number, text in lines:
+        if not text.strip():
+            continue
+        place = f"{file}, line {number}"
         try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            raise ValueError(f'{brief(cell)} is not a JSON list; write ["a", "b"] or a; b') from None
-    return [item for part in re.split(r"[;|\n]", cell) if (item := part.strip())]
+            cells = json_row(text)
+            named = name_columns(cells, columns)
+        except ValueError as error:
+            yield Row(number, place, {}, {}, str(error))
+        else:
+            known = {name: cells[heading] for name, heading in named.items() if cells[heading] is not None}
+            yield Row(number, place, cells, known)
+
+
+def _text_rows(file: Path, columns: Columns, required: Collection[str]) -> Iterator[Row]:
+    """Of CSV or TSV, or of JSON Lines under another name, such as a pipe's."""
+    lines = read_lines(file)
+    above: list[Line] = []
+    for line in islice((line for line in lines if line.text.strip()), MAX_TITLE_LINES + 1):
+        above.append(line)
+        if line.text.lstrip().startswith("{"):
+            yield from _json_rows(file, chain(above, lines), columns)
+            return
+        separator = _separator(line.text, columns)
+        header = CellRow(line.number, split_line(line.text, separator))
+        if _is_header(header.cells, columns, required):
+            rows = text_rows(lines, separator, len(header.cells))
+            yield from _named_rows(f"{file}, line", header, rows, columns, separator)
+            return
+    if above:
+        raise _no_header(file, above[0].text.strip(), columns, required)
+
+
+def _separator(header: str, columns: Columns) -> str:
+    """The one that gives the most names of ours, and then the most columns."""
+
+    def counts(separator: str) -> tuple[int, int]:
+        cells = split_line(header, separator)
+        return len(_ours(cells, columns)), len(cells)
+
+    return max(_SEPARATORS, key=counts)
+
+
+def _workbook_rows(file: Path, columns: Columns, required: Collection[str]) -> Iterator[Row]:
+    """Of the first sheet that has the header."""
+    sheets = worksheets(file)
+    tables = {}
+    for name, rows in sheets.items():
+        for index, row in enumerate(rows[: MAX_TITLE_LINES + 1]):
+            if _is_header(row.cells, columns, required):
+                tables[name] = rows[index:]
+                break
+    if not tables:
+        first_rows = [" ".join(rows[0].cells) for rows in sheets.values() if rows]
+        if first_rows:
+            raise _no_header(file, first_rows[0], columns, required)
+        return
+    name, *others = tables
+    if others:
+        logger.warning("%s: read the sheet %r, and not %s", file, name, " or ".join(map(repr, others)))
+    header, *rows = tables[name]
+    width = max(len(row.cells) for row in tables[name])  # a note beside the table is a column with no heading
+    header = header._replace(cells=header.cells + [""] * (width - len(header.cells)))
+    yield from _named_rows(f"{file}, row", header, rows, columns)
+
+
+def _named_rows(
+    where: str, header: CellRow, rows: Iterable[CellRow], columns: Columns, separator: str = ""
+) -> Iterator[Row]:
+    given = [cell.strip() for cell in header.cells]
+    try:
+        checked_line("".join(given))
+        named = name_columns(given, columns)
+    except ValueError as error:
+        raise ValueError(f"{where} {header.number}: {error}") from None
+    headings = _distinct_headings(given)
+    has_row_names = None
+    for number, cells, fault in rows:
+        stripped = [cell.strip().lstrip("\ufeff") for cell in cells]
+        if not fault and (not any(stripped) or stripped == given):  # files joined end to end repeat their header
+            continue
+        if has_row_names is None:  # R's write.table numbers the rows, and gives that column no heading
+            has_row_names = separator == "\t" and len(cells) == len(given) + 1 and cells[0].isdecimal() and cells[-1]
+        if has_row_names:
+            cells = cells[1:]
+        if any(cell.strip() for cell in cells[len(given) :]):
+            fault = f"has {len(cells)} cells, and the header {len(given)}; put quotes around text with {separator!r}"
+        written = dict(zip_longest(headings, cells[: len(given)], fillvalue=""))
+        own = {heading: cell for heading, cell in written.items() if headings[heading] or cell.strip()}
+        known = {name: written[heading].strip() for name, heading in named.items() if not is_missing(written[heading])}
+        yield Row(number, f"{where} {number}", own, {} if fault else known, fault)
+
+
+def _distinct_headings(given: list[str]) -> dict[str, bool]:
+    """A name for each column, and whether the user gave it one."""
+    headings: dict[str, bool] = {}
+    for number, written in enumerate(given, 1):
+        heading = written or f"column {number}"
+        while heading in headings:
+            heading += f" {number}"
+        headings[heading] = bool(written)
+    return headings
+
+
+def write_sheet(file: str | os.PathLike[str], records: Iterable[Mapping[str, Any]], header: Iterable[str] = ()) -> None:
+    """A CSV file, whole or not at all, with the columns of `header` and one for each other key of any record."""
+    records = list(records)
+    header = list(dict.fromkeys(chain(header, *records)))
+    content = csv_bytes([header, *([record.get(key) for key in header] for record in records)])
+    with new_file(file) as aside:
+        aside.write_bytes(content)
+
+
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    """A CSV file's content, in UTF-8. Excel needs the byte order mark for any character beyond ASCII."""
+    stream = io.StringIO(newline="")
+    write_rows(stream, rows)
+    text = stream.getvalue()
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
 
 
 def write_rows(stream: TextIO, rows: Iterable[Iterable[Any]]) -> None:
@@ -110,109 +234,11 @@ def write_rows(stream: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     csv.writer(stream).writerows(map(_as_cell, row) for row in rows)
 
 
-def write_sheet(file: str | os.PathLike[str], records: Iterable[Mapping[str, Any]]) -> None:
-    """A CSV file, whole or not at all, with a column for each key of any record."""
-    records = list(records)
-    header = list(dict.fromkeys(key for record in records for key in record))
-    with new_file(file) as aside, aside.open("w", encoding="utf-8", errors="replace", newline="") as stream:
-        write_rows(stream, chain([header], (map(record.get, header) for record in records)))
-
-
 def _as_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
-    return f"'{value}" if formula and not _NUMBER.fullmatch(value) else value
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\s_.\ufeff-]", "", heading).casefold()
-
-
-def _ours(headings: Iterable[str], columns: Columns) -> dict[str, list[str]]:
-    names = {_plain(other): name for name, others in columns.items() for other in (name, *others)}
-    found: dict[str, list[str]] = {}
-    for heading in headings:
-        if name := names.get(_plain(heading)):
-            found.setdefault(name, []).append(heading)
-    return found
-
-
-def _as_header(line: str, columns: Columns) -> tuple[str, list[str]]:
-    """The separator that gives the most names of ours, and the headings that it gives."""
-    ways: list[tuple[str, list[str]]] = []
-    for separator in _SEPARATORS:
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ways.append((separator, [cell.strip() for cell in cells]))
-    return max(ways, key=lambda way: (len(_ours(way[1], columns)), len(way[1])), default=(",", []))
-
-
-def _sheet_rows(
-    file: Path, number: int, header: list[str], separator: str, lines: Iterator[Line], columns: Columns
-) -> Iterator[Row]:
-    try:
-        checked_line("".join(header))
-        named = name_columns(header, columns)
-    except ValueError as error:
-        raise ValueError(f"{file}, line {number}: {error}") from None
-    headings: dict[str, bool] = {}  # all distinct, and whether the user wrote it
-    for index, given in enumerate(header, 1):
-        heading = given or f"column {index}"
-        while heading in headings:
-            heading += f" {index}"
-        headings[heading] = bool(given)
-    for number, cells, fault in _records(lines, separator):
-        stripped = [cell.strip().lstrip("\ufeff") for cell in cells]
-        if not fault and (not any(stripped) or stripped == header):  # files joined end to end repeat their header
-            continue
-        if any(stripped[len(header) :]):
-            fault = f"has {len(cells)} cells, and the header {len(header)}; put quotes around text with {separator!r}"
-        pairs = zip_longest(headings, cells[: len(header)], fillvalue="")
-        kept = {heading: cell for heading, cell in pairs if headings[heading] or cell.strip()}
-        yield _row(file, number, kept, named, fault, strip=True)
-
-
-def _records(lines: Iterator[Line], separator: str) -> Iterator[tuple[int, list[str], str | None]]:
-    """A quote that is never closed takes the lines after it, so they are read again."""
-    again: deque[Line] = deque()
-    taken: list[Line] = []
-
-    def take() -> Iterator[str]:
-        while len(taken) < MAX_ROW_LINES and (line := again.popleft() if again else next(lines, None)):
-            taken.append(line)
-            yield line[1]
-
-    while True:
-        taken.clear()
-        fault = None
-        try:
-            cells = next(csv.reader(take(), delimiter=separator, skipinitialspace=True, strict=True), None)
-        except csv.Error as error:
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
-            if "field limit" in str(error):
-                cells, fault = [], f"has a cell past the limit of {csv.field_size_limit():,} characters"
-            elif separator == "\t":  # plain TSV has no quoting
-                cells = taken[0][1].rstrip("\n").split("\t")
-            else:
-                cells, fault = [], 'has a stray quote; put quotes around the whole cell, and write "" for one inside it'
-        if cells is None:
-            return
-        try:
-            for _, line in taken:
-                checked_line(line)
-        except ValueError as error:
-            cells, fault = [], str(error)
-        yield taken[0][0], cells, fault
-
-
-def _row(
-    file: Path, number: int, cells: dict[str, Any], named: dict[str, str], fault: str | None = None, strip: bool = False
-) -> Row:
-    known = {name: cells[heading] for name, heading in named.items() if cells.get(heading) is not None}
-    if strip:
-        known = {name: cell.strip() for name, cell in known.items() if cell.strip()}
-    return Row(number, f"{file}, line {number}", cells, {} if fault else known, fault)
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value

@@ -11,6 +11,7 @@ from .class_folders import read_class_folders
 from .coco_captions import read_coco_captions
 from .entries import Entry, Reading
 from .mdetr import read_mdetr
+from .sheets import WORKBOOK_SUFFIXES
 
 Source = Any  # a path, a Hub id, or a `datasets` Dataset or DatasetDict
 
@@ -31,7 +32,7 @@ READERS: dict[str, Callable[[Any, Reading], Iterator[Entry]]] = {
 }
 _FILES = {
     "jsonl": (".jsonl", ".ndjson"),
-    "sheet": (".csv", ".tsv", ".tab", ".txt"),
+    "sheet": (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES),
     "mdetr": (".json",),
     "dataset": (".parquet",),
     "flickr30k": (".zip",),
@@ -60,5 +61,5 @@ def identify(source: Source) -> tuple[str, Source]:
             return "dataset", source
         raise FileNotFoundError(f"{path}: no such file or folder")
     if not kind:
-        raise ValueError(f"{path}: annotations must be .csv, .tsv, .jsonl, .parquet or MDETR's .json; save it as one")
+        raise ValueError(f"{path}: annotations must be .csv, .tsv, .xlsx, .jsonl, .parquet or MDETR's .json")
     return kind, path

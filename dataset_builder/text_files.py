@@ -1,21 +1,63 @@
-"""Reads users' JSON, JSON Lines and lists, within bounds."""
+"""Reads users' text, JSON, JSON Lines and lists, within bounds."""
 
+import codecs
 import io
 import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .faults import brief
 from .file_errors import NOT_UTF8, reading
-from .limits import MAX_TEXT_BYTES
+from .limits import MAX_JSON_BYTES, MAX_TEXT_BYTES
 
 _MAX_SKIPPED = 100  # times the limit, of one line; then the file is given up
 
-Line = tuple[int, str]  # after its number
+# Western text has no three accented letters in a row, as Russian or Japanese has. The single bytes are those that
+# Windows-1252 lacks, and an old Mac's e acute, opening quote and apostrophe.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d\x8e\xd2\xd5]")
+_UNREADABLE = "\udc00"  # no text has it, so `checked_line` can tell
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    """Reads a byte that is not UTF-8 as Excel and R write it on a Western Windows."""
+    if error.encoding != "utf-8" or _NOT_WESTERN.match(error.object, error.start):
+        return _UNREADABLE, error.end
+    return error.object[error.start : error.start + 1].decode("cp1252"), error.start + 1
+
+
+codecs.register_error("octobert-windows-1252", _as_windows_1252)
+
+
+def read_lines(file: Path) -> Iterator[Line]:
+    """A line that is too long or unreadable still comes, and `checked_line` refuses it, so that it spoils no other."""
+    with reading(file), file.open("rb") as raw:
+        stream = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="octobert-windows-1252")
+        for number, text in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), 1):
+            rest = text
+            for _ in range(_MAX_SKIPPED):
+                if len(rest) <= MAX_TEXT_BYTES or rest.endswith("\n"):
+                    break
+                rest = stream.readline(MAX_TEXT_BYTES + 1)
+            else:
+                raise ValueError(f"line {number} has no end")
+            yield Line(number, text)
+
+
+def checked_line(text: str) -> str:
+    if len(text) > MAX_TEXT_BYTES:
+        raise ValueError(f"is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
+    if _UNREADABLE in text:
+        raise ValueError(NOT_UTF8)
+    return text
 
 
 def read_small(file: Path | zipfile.Path) -> bytes:
@@ -26,40 +68,34 @@ def read_small(file: Path | zipfile.Path) -> bytes:
     return content
 
 
-def list_rows(file: Path) -> list[tuple[int, str]]:
-    """The numbered lines of a typed list or a spreadsheet's column, without comments and empty cells around them."""
+def read_text(file: Path | zipfile.Path) -> str:
+    """All of a small file."""
+    content = read_small(file)
+    return checked_line(content.decode(json.detect_encoding(content), errors="octobert-windows-1252"))
+
+
+def list_rows(file: Path) -> list[Line]:
+    """The lines of a typed list or a spreadsheet's column, without comments and empty cells around them."""
     with reading(file):
-        lines = read_small(file).decode("utf-8-sig").splitlines()
+        lines = read_text(file).splitlines()
     rows = (line.partition("#")[0].strip().strip(",;\"' \t") for line in lines)
-    return [(number, row) for number, row in enumerate(rows, 1) if row]
+    return [Line(number, row) for number, row in enumerate(rows, 1) if row]
 
 
-def read_lines(file: Path) -> Iterator[Line]:
-    """A line that is too long or not UTF-8 still comes, and `checked_line` refuses it, so that it spoils no other."""
-    with reading(file), file.open("rb") as raw:
-        stream = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="surrogateescape")
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_TEXT_BYTES + 1), ""), 1):
-            rest = line
-            for _ in range(_MAX_SKIPPED):
-                if len(rest) <= MAX_TEXT_BYTES or rest.endswith("\n"):
-                    break
-                rest = stream.readline(MAX_TEXT_BYTES + 1)
-            else:
-                raise ValueError(f"line {number} has no end")
-            yield number, line
-
-
-def checked_line(line: str) -> str:
-    if len(line) > MAX_TEXT_BYTES:
-        raise ValueError(f"is longer than the limit of {MAX_TEXT_BYTES // 10**6} MB")
-    if not line.isascii() and re.search("[\ud800-\udfff]", line):
-        raise ValueError(NOT_UTF8)
-    return line
-
-
-def json_row(line: str) -> dict[str, Any]:
+def read_json(file: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None, remedy: str = "") -> Any:
+    if file.stat().st_size > MAX_JSON_BYTES:
+        raise ValueError(f"is larger than the limit of {MAX_JSON_BYTES // 10**9} GB")
     try:
-        row = json.loads(checked_line(line).strip().removesuffix(","), object_pairs_hook=_distinct_keys)
+        return json.loads(file.read_bytes(), object_hook=object_hook)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"not JSON ({error}){remedy}") from error
+
+
+def json_row(text: str) -> dict[str, Any]:
+    """One line of JSON Lines."""
+    text = checked_line(text).strip().removeprefix("\ufeff").removesuffix(",")
+    try:
+        row = json.loads(text, object_pairs_hook=_distinct_keys)
     except RecursionError:
         raise ValueError("not JSON (nested too deeply)") from None
     except json.JSONDecodeError as error:
@@ -73,6 +109,8 @@ def json_row(line: str) -> dict[str, Any]:
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key {brief(Counter(key for key, _ in pairs).most_common(1)[0][0])} is there twice")
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {brief(repeated)} is there twice")
     return found

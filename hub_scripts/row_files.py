@@ -1,10 +1,11 @@
-"""Reads the user's rows of {"image", "text"} from JSON Lines, CSV, TSV or a folder of photos."""
+"""Reads the user's rows of {"image", "text"} from JSON Lines, CSV, TSV, Excel or a folder of photos."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dataset_builder.sheets import JSON_SUFFIXES, Row, cell_list, read_rows
+from dataset_builder.cells import cell_list, is_list
+from dataset_builder.sheets import JSON_SUFFIXES, Row, read_rows
 
 # All else in a folder is taken for a photo, so that one that cannot be read is reported.
 _NOT_PHOTOS = {
@@ -43,9 +44,16 @@ def _is_photo(file: Path, folder: Path) -> bool:
 
 
 def _with_lists(known: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(cell := known.get("candidates"), str) and not cell.startswith("["):
-        known["candidates"] = cell.replace(",", ";")  # a phrase may hold a comma, but a word does not
-    return known | {key: cell_list(known[key]) for key in ("phrases", "targets", "candidates") if key in known}
+    candidates = known.get("candidates")
+    if isinstance(candidates, str) and not is_list(candidates):
+        known["candidates"] = candidates.replace(",", ";")  # a phrase may hold a comma, but a word does not
+    for key in ("phrases", "targets", "candidates"):
+        cell = known.get(key)
+        if isinstance(cell, str):
+            known[key] = cell_list(cell)
+            if key != "targets" and not is_list(cell):  # a missing target keeps the place of its mask
+                known[key] = [item for item in known[key] if item is not None]
+    return known
 
 
 def in_batches(rows: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import unicodedata
 
 import datasets
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from dataset_builder import prepare
 from dataset_builder.annotations import read_annotations
 from dataset_builder.gova import commonest_words, gova_splits
+from dataset_builder.prepared import load_split
 from dataset_builder.word_lists import read_words
 
 TEXT = "A dog bites a red, shiny ball; the dog's glad."
@@ -234,6 +236,73 @@ def test_an_unclear_row_of_a_sheet_is_refused(folder, header, cells, cause):
         read(jsonl(folder, f"image,text,{header}", f"a.png,{cells}", name="rows.csv"))
 
 
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("xmin,ymin,xmax,ymax", "10,5,40,30"),
+        ("XMin (px),YMin (px),XMax (px),YMax (px)", "10,5,40,30"),
+        ("bbox_x1,bbox_y1,bbox_x2,bbox_y2", "10,5,40,30"),
+        ("bbox_x,bbox_y,bbox_width,bbox_height", "10,5,30,25"),
+    ],
+)
+def test_each_box_of_a_detection_sheet_goes_under_its_class(folder, header, cells):
+    rows = [f"{name},80,40,{kind},{cells}" for name, kind in (("a.png", "person"), ("./a.png", "flag"))]
+    (photo,) = read(jsonl(folder, f"filename,width,height,class,{header}", *rows, name="rows.csv"))["train"]
+    found = [(caption.text[start:end], boxes) for caption in photo.captions for start, end, boxes in spans(caption)]
+    assert found == [("person", [DOG]), ("flag", [DOG])]
+
+
+def test_two_spellings_of_a_photo_make_one_caption(folder):
+    rows = ["image,text,phrase,box", "a.png,Two dogs,dogs,10 5 40 30", "./a.png,Two dogs,dogs,50 20 70 40"]
+    (photo,) = read(jsonl(folder, *rows, name="rows.csv"))["train"]
+    assert [spans(caption) for caption in photo.captions] == [[(4, 8, [DOG, BALL])]]
+
+
+def test_columns_of_a_box_that_are_not_understood_are_named(folder, caplog):
+    read(jsonl(folder, "image,class,x_center,y_center,note", "a.png,dog,4,5,x", name="rows.csv"))
+    assert "the columns ['x_center', 'y_center'] were not understood" in caplog.text
+
+
+def test_swapped_corners_are_refused(folder):
+    with pytest.raises(ValueError, match=r"annotations\[3\].*corners are swapped"):
+        read(mdetr(folder, [], [{"bbox": [80, 60, -60, -50]}]))
+
+
+def test_a_phrase_is_not_found_in_its_letters_run_together(folder):
+    text = "A man walks across a road past a cross."
+    (photo,) = read(jsonl(folder, phrase(text="a cross") | {"text": text}))["train"]
+    assert spans(photo.captions[0]) == [(31, 38, [DOG])]
+
+
+def test_hidden_characters_hide_no_word_and_move_no_span(folder):
+    typed = "\u200eA \ufb02u\ufb00y d\xadog"
+    phrases = [{"text": "fluffy", "boxes": [BALL]}, {"start": 8, "end": 12, "boxes": [DOG]}]
+    (photo,) = read(jsonl(folder, ROW | {"text": typed, "phrases": phrases}))["train"]
+    assert photo.captions[0].text == "A fluffy dog"
+    assert spans(photo.captions[0]) == [(2, 8, [BALL]), (9, 12, [DOG])]
+
+
+@pytest.mark.parametrize(("stored", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_name_is_found_however_its_accent_is_stored(folder, stored, typed):
+    (folder / "été").mkdir()
+    shutil.copy(folder / "a.png", folder / "été" / unicodedata.normalize(stored, "café.png"))
+    name = unicodedata.normalize(typed, "café.png")
+    assert read(jsonl(folder, ROW | {"image": f"été/{name}"}))["train"]
+    assert read(jsonl(folder, ROW | {"image": name}), images=folder)["train"]
+
+
+def test_folders_may_have_brackets_in_their_names(folder, tmp_path):
+    (tmp_path / "data [v2]").mkdir()  # so that the scratch files lie in it too
+    prepare(jsonl(folder, ROW), tmp_path / "data [v2]")
+    rows = load_split(tmp_path / "data [v2]", "pretrain")
+    assert rows["photo_id"] == ["a"]
+    rows.to_parquet(tmp_path / "rows [1].parquet")
+    assert read(tmp_path / "rows [1].parquet", scratch=tmp_path)["train"]
+    rows.to_parquet(tmp_path / "repo [1]" / "train.parquet")
+    with pytest.raises(ValueError, match="for a pattern; rename"):
+        read(tmp_path / "repo [1]", scratch=tmp_path)
+
+
 def test_a_caption_is_not_kept_with_a_part_of_its_boxes(folder):
     rows = [
         "image,text,phrase,box",
@@ -260,13 +329,24 @@ def test_photos_are_split_as_stated_or_else_by_the_seed(folder):
         read_annotations({None: jsonl(folder, ROW), "test": mdetr(folder)})
 
 
-def test_photos_of_one_name_stay_apart(folder, caplog):
-    for name in "xy":
+def test_a_copy_of_a_tested_photo_is_not_trained_on(folder):
+    shutil.copy(folder / "a.png", folder / "copy.png")
+    rows = [
+        ROW | {"split": "train"},
+        {"image": "copy.png", "text": "A pup.", "split": "test"},
+        ROW | {"image": "b.png"},
+    ]
+    splits = read(jsonl(folder, *rows))
+    assert ids(splits) == {"train": ["b"], "test": ["a"]}
+    assert [caption.text for caption in splits["test"][0].captions] == [TEXT, "A pup."]
+
+
+def test_photos_of_one_name_stay_apart(folder):
+    for name in "ab":
         (folder / name).mkdir()
-        shutil.copy(folder / "a.png", folder / name / "cat.png")
-    rows = [ROW | {"image": name, "split": "train"} for name in ("x/cat.png", "y/cat.png", "x/../x/cat.png")]
+        shutil.copy(folder / f"{name}.png", folder / name / "cat.png")
+    rows = [ROW | {"image": name, "split": "train"} for name in ("a/cat.png", "b/cat.png", "a/../a/cat.png")]
     assert ids(read(jsonl(folder, *rows))) == {"train": ["cat", "cat-2"]}
-    assert "is a copy of" in caplog.text
     with pytest.raises(ValueError, match="could be"):
         read(jsonl(folder, ROW | {"image": "Cat.PNG"}), images=folder)
 
@@ -304,7 +384,7 @@ def test_word_lists_read_the_same_however_saved(tmp_path, content):
     [
         (b"ice cream\ndog\nr2d2", r"line 1: .*'ice cream'\n.*line 3: .*'r2d2'"),
         (b"dog,noun\nred,adjective", "line 1: give one word a line"),
-        (b"caf\xe9", "not UTF-8"),
+        ("кошка".encode("cp1251"), "not UTF-8"),
         (b"\n", "holds no word"),
     ],
 )

@@ -9,6 +9,7 @@ from PIL import Image
 
 from dataset_builder import prepare
 from dataset_builder.annotations import read_annotations
+from dataset_builder.coco import read_coco
 from dataset_builder.prepared import load_split
 
 BOX = [10, 5, 40, 30]
@@ -78,7 +79,7 @@ def write_coco(folder, split, shade):
     dog = {"image_id": 1, "category_id": 1, "bbox": [10, 5, 30, 25]}
     classes = [{"id": 1, "name": "dog"}, {"id": 2, "name": "hot dog"}]
     content = {
-        "instances": {"annotations": [dog, dog | {"bbox": [0, 0, 9, 9], "iscrowd": 1}], "categories": classes},
+        "instances": {"annotations": [dog], "categories": classes},
         "captions": {"annotations": [{"image_id": 1, "caption": text} for text in ("A dog sits.", "A hot dog.")]},
     }
     (folder / "annotations").mkdir(exist_ok=True)
@@ -95,6 +96,43 @@ def test_a_coco_folder_is_linked_by_class_names(tmp_path, octobert, caplog):
     assert cases(tmp_path / "data") == [("A dog sits.", "dog", [BOX]), ("A hot dog.", "dog", [])]
     write_coco(tmp_path / "coco", "val2014", 10)
     assert "2014 and 2017, which share photos" in octobert("prepare", tmp_path / "coco", "--output", tmp_path / "b")[2]
+
+
+def coco_links(folder, categories, boxes, text):
+    """The words of `text` that get boxes, and how many each gets. `boxes` are the changes to one record."""
+    write_coco(folder, "train", 0)
+    instances = json.loads((folder / "annotations/instances_train.json").read_text())
+    instances["categories"] = [{"id": number, "name": name} for number, name in enumerate(categories, 1)]
+    box = instances["annotations"][0]
+    instances["annotations"] = [box | {"bbox": [9 * n, 0, 9, 9]} | change for n, change in enumerate(boxes)]
+    (folder / "annotations/instances_train.json").write_text(json.dumps(instances))
+    (folder / "annotations/captions_train.json").write_text(
+        json.dumps({"annotations": [{"image_id": 1, "caption": text}]})
+    )
+    (caption,) = read_annotations({None: folder})["train"][0].captions
+    return {text[phrase.start : phrase.end]: len(phrase.boxes) for phrase in caption.phrases if phrase.boxes}
+
+
+@pytest.mark.parametrize(
+    ("name", "boxes", "text", "links"),
+    [
+        ("dog", [{}] * 3, "A dog sits.", {}),
+        ("dog", [{}] * 3, "Two brown dogs sit.", {}),
+        ("dog", [{}] * 3, "Three brown dogs sit.", {"dogs": 3}),
+        ("dog", [{}] * 3, "Two men with dogs.", {"dogs": 3}),
+        ("dog", [{}, {"iscrowd": 1}], "A dog among dogs.", {"dogs": 1}),
+        ("bus", [{}] * 2, "The bus passes buses.", {"buses": 2}),
+        ("sheep", [{}] * 2, "A sheep.", {}),
+        ("sheep", [{}] * 2, "Two sheep.", {"sheep": 2}),
+    ],
+)
+def test_a_coco_name_is_linked_only_if_it_can_mean_every_box(tmp_path, name, boxes, text, links):
+    assert coco_links(tmp_path, [name], boxes, text) == links
+
+
+def test_a_parent_category_takes_no_boxes_from_its_class(tmp_path):
+    assert coco_links(tmp_path, ["eye", "eyes"], [{}] * 2, "Green eyes.") == {"eyes": 2}
+    assert read_coco(tmp_path, "train").classes == ["eye"]
 
 
 def test_folders_by_class_keep_their_splits(tmp_path):

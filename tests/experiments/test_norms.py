@@ -148,7 +148,7 @@ def test_zero_is_a_rating_on_a_centred_scale(tmp_path):
         (PLAIN.replace("true,5", "true,-99"), "line 3: a familiarity of -99 looks like a code"),
         (PLAIN.replace("concreteness", "FAM"), "2 columns for familiarity"),
         (PLAIN.replace("true", '"true'), "line 3: has a stray quote"),
-        ((PLAIN + "café,1,2,3").encode("cp1252"), "line 5: not UTF-8"),
+        ((PLAIN + "кошка,1,2,3").encode("cp1251"), "line 5: not UTF-8"),
         (PLAIN.replace("6.25", "9" * 400), r"line 2: .* got '9{76}\.\.\.$"),
     ],
 )

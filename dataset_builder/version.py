@@ -1,0 +1,3 @@
+"""The release's number. It is kept here, since a clone that is not installed has no metadata to ask."""
+
+VERSION = "0.2.0"
