@@ -1,6 +1,7 @@
 """Turns a caption into tokens, and keeps the way back to the user's own characters."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,13 @@ _NEEDLESS_SPACE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _QUOTED = re.compile(r'"([^"]*)"')
+# Format and control characters but for white space, variation selectors, and the grapheme joiner.
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]"
+)
+_LIGATURE_OR_WIDE = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a]")
+_WITH_ACCENTS = re.compile(".[\u0300-\u036f\u1160-\u11ff\u3099\u309a]*", re.DOTALL)
+_OTHER_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,26 @@ class Caption:
     def positions(self, start: int, end: int) -> list[int]:
         """The tokens that hold any of `text[start:end]`."""
         return [i for i, (low, high) in enumerate(self.spans) if max(low, start) < min(high, end)]
+
+
+def visible(text: str) -> str:
+    """Text as a reader sees it. What comes along from a PDF or a web page would give a word other tokens."""
+    text = _OTHER_SPACE.sub(" ", _INVISIBLE.sub("", text))
+    text = _LIGATURE_OR_WIDE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    return unicodedata.normalize("NFC", text)
+
+
+def visible_with_origins(text: str) -> tuple[str, list[Span]]:
+    """The visible text, and for each of its characters the span of `text` that it came from."""
+    if text.isascii() and text.isprintable():
+        return text, [(place, place + 1) for place in range(len(text))]
+    seen = ""
+    origins: list[Span] = []
+    for character in _WITH_ACCENTS.finditer(text):
+        letters = visible(character[0])
+        seen += letters
+        origins += [character.span()] * len(letters)
+    return seen, origins
 
 
 def _tidied(text: str) -> tuple[str, list[int]]:
@@ -75,20 +103,25 @@ def _without_shouting(text: str) -> str:
 
 
 def encode_caption(tokenizer: Any, text: str, tidy: bool, any_typing: bool = False) -> Caption:
-    if not isinstance(text, str) or not text.strip():
+    if not isinstance(text, str) or not visible(text).strip():
         raise ValueError(f"text must be a caption, got {text!r}")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"the caption has {len(text)} characters, far past the limit of {MAX_TOKENS} tokens")
     if re.search("[\ud800-\udfff]", text):
         raise ValueError("the caption is not valid Unicode text")
-    if (count := len(MASK.findall(text))) > MAX_MASKS:
+    plain, origins = visible_with_origins(text)
+    count = len(MASK.findall(plain))
+    if count > MAX_MASKS:
         raise ValueError(f"the caption has {count} masks, and the limit is {MAX_MASKS}")
-    plain = _without_shouting(text) if any_typing else text
-    plain, origins = _tidied(plain) if tidy else (plain, list(range(len(text))))
+    if any_typing:
+        plain = _without_shouting(plain)
+    if tidy:
+        plain, places = _tidied(plain)
+        origins = [origins[place] for place in places]
 
     def original(start: int, end: int) -> Span:
         kept = origins[start:end]
-        return (kept[0], kept[-1] + 1) if kept else (0, 0)
+        return (kept[0][0], kept[-1][1]) if kept else (0, 0)
 
     ids, spans, masks, cursor = [tokenizer.cls_token_id], [(0, 0)], [], 0
     for match in [*MASK.finditer(plain), None]:
@@ -110,5 +143,5 @@ def word_ids(tokenizer: Any, word: str, mask: Mask) -> list[int]:
     """The tokens that `word` would have in the mask's place."""
     if len(word) > MAX_CHARACTERS:
         raise ValueError(f"a target has {len(word)} characters, far past the limit of {MAX_TOKENS} tokens")
-    word = " ".join(word.split())
+    word = " ".join(visible(word).split())
     return _tokenize(tokenizer, " " * mask.after_space + (capitalized(word) if mask.capital else word)).input_ids

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +45,7 @@ def load_photo(source: Any) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
-        file = io.BytesIO(source) if isinstance(source, bytes) else os.path.expanduser(source)
+        file = io.BytesIO(source) if isinstance(source, bytes) else _stored_name(os.path.expanduser(source))
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(file) as image,
@@ -63,6 +64,15 @@ def load_photo(source: Any) -> Image.Image:
         ) from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise ValueError(f"{name}: not a readable photo ({error})") from error
+
+
+def _stored_name(path: str) -> str:
+    """A Mac stores an accent apart from its letter, and other systems tell the two spellings apart."""
+    folder, name = os.path.split(path)
+    spellings = [path]
+    for form in ("NFC", "NFD"):
+        spellings += [unicodedata.normalize(form, path), os.path.join(folder, unicodedata.normalize(form, name))]
+    return next(filter(os.path.exists, spellings), path)
 
 
 def photo_key(photo: bytes | Image.Image) -> bytes:

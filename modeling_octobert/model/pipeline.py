@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
+from huggingface_hub.utils import httpx
 from torch.utils.data import Dataset
 from transformers import Pipeline
-from transformers.image_utils import load_image
 
+from .photos import load_photo
 from .predictor import BATCH_ROWS, Predictor
+from .saving import saving_into
 from .torch_backend import TorchBackend
 
 _PASSED_ON = {"batch_size", "num_workers", "local_files_only", "timeout"}  # transformers' own, or read elsewhere
@@ -86,7 +88,9 @@ class GroundedFillMaskPipeline(Pipeline):
         if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
             return row
         try:
-            return {**row, "image": load_image(url, timeout)}
+            response = httpx.get(url, timeout=timeout, follow_redirects=True)
+            response.raise_for_status()
+            return {**row, "image": load_photo(response.content)}
         except Exception as error:  # the HTTP library's errors share no base with Pillow's
             raise ValueError(f"{url}: no photo could be fetched ({error})") from error
 
@@ -100,5 +104,6 @@ class GroundedFillMaskPipeline(Pipeline):
         return result
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        self.model.save_pretrained(save_directory, **kwargs)
-        self.processor.save_pretrained(save_directory)
+        with saving_into(save_directory, kwargs) as folder:
+            self.model.save_pretrained(folder, **kwargs)
+            self.processor.save_pretrained(folder)

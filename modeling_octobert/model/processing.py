@@ -17,6 +17,7 @@ from .configuration import find_recipe
 from .limits import MAX_ASPECT, MAX_BOXES
 from .photos import load_photo
 from .pipeline import GroundedFillMaskPipeline
+from .saving import saving_into
 
 
 class OctoBertProcessor(ProcessorMixin):
@@ -86,9 +87,10 @@ class OctoBertProcessor(ProcessorMixin):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> Any:
         """With the pipeline's code, for `trust_remote_code`."""
-        os.makedirs(save_directory, exist_ok=True)
-        custom_object_save(GroundedFillMaskPipeline, save_directory)
-        return super().save_pretrained(save_directory, **kwargs)
+        with saving_into(save_directory, kwargs) as folder:
+            custom_object_save(GroundedFillMaskPipeline, folder)
+            files = super().save_pretrained(folder, **kwargs)
+        return [os.path.join(save_directory, os.path.basename(file)) for file in files]
 
     def encode(self, text: str) -> Caption:
         return encode_caption(self.tokenizer, text, self.tidy_captions, self.any_typing)
