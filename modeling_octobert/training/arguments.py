@@ -66,6 +66,8 @@ def training_arguments(recipe: TrainingDefaults, output_dir: Path, flags: Sequen
         "ddp_timeout": 4 * 3600,  # processes wait for each other's share of the cache
         **recipe.arguments,
     }
+    if given.get("max_steps") == 1:  # a warm-up starts from a learning rate of 0
+        defaults["warmup_steps"] = 0
     if defaults.get("bf16") == "auto":
         fast = choose_precision("auto", torch.device("cpu") if use_cpu else best_device())
         defaults["bf16"] = fast == "bfloat16" and not given.get("fp16")

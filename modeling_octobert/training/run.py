@@ -1,6 +1,7 @@
 """One resumable training run, from a prepared folder to a model."""
 
 import logging
+import signal
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -51,7 +52,8 @@ def train(
 
     check_alike({"data": manifest["fingerprint"], "model to start from": settings.get("init_from")})
     with ExitStack() as stack:
-        stack.callback((run := RunFolder(output_dir)).release)
+        run = RunFolder(output_dir)
+        stack.callback(run.release)
         checkpoint = _claim(
             run,
             {**settings, "data": manifest["fingerprint"], **deciding_settings(args), **environment(args.device)},
@@ -78,10 +80,8 @@ def train(
         trainer.add_callback(stop)
         with stop.listening():
             trainer.train(resume_from_checkpoint=checkpoint)
-        finished, budget = (
-            trainer.state.global_step >= args.max_steps,
-            trainer.budget() | {"photo_ids": list(rows["photo_id"])},
-        )
+        finished = trainer.state.global_step >= args.max_steps
+        budget = trainer.budget() | {"photo_ids": list(rows["photo_id"])}
 
         def save(folder: Path) -> None:
             learner.model.save_pretrained(folder)
@@ -95,6 +95,8 @@ def train(
             with saving(output_dir):
                 run.publish(save)
         trainer.close()
+        if not finished and stop.signalled == signal.SIGINT:
+            raise KeyboardInterrupt(f"Step {trainer.state.global_step} is saved, and the same command goes on from it")
         return finished
 
 

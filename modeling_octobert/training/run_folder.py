@@ -1,6 +1,7 @@
 """A run's output folder: whose it is, which checkpoints in it are whole, and the final model."""
 
 import json
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -15,6 +16,10 @@ _RUN = "run.json"
 _LOCK = ".run.lock"
 _WHOLE = "whole.json"  # written last, with each file's size
 _ASIDE = ".aside"
+_OF_THE_MACHINE = ("device", "bf16", "torch", "transformers", "pillow")  # an unfinished run may go on with others
+_EARLIER_MACHINES = "earlier_machines"
+
+logger = logging.getLogger(__name__)
 
 
 def _flush(file: Path) -> None:
@@ -67,6 +72,8 @@ class RunFolder:
             shutil.rmtree(checkpoint)
         if afresh:  # so that the last run's model is not taken for this one's
             (self.path / CONFIG_NAME).unlink(missing_ok=True)
+        if whole:
+            settings |= self._earlier_machines(settings)
         _write_json(self.path / _RUN, settings)
         return str(whole[-1]) if whole else None
 
@@ -89,6 +96,17 @@ class RunFolder:
         steps = {path: path.name.removeprefix("checkpoint-") for path in self.path.glob("checkpoint-*")}
         return sorted((path for path, step in steps.items() if step.isdecimal()), key=lambda path: int(steps[path]))
 
+    def _earlier_machines(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """What run.json keeps of the machines that the run has left."""
+        stored = json.loads((self.path / _RUN).read_bytes())
+        earlier = stored.get(_EARLIER_MACHINES, [])
+        last = {key: stored[key] for key in _OF_THE_MACHINE if key in stored and key in settings}
+        changes = [f"{key} {settings[key]} in place of {last[key]}" for key in last if last[key] != settings[key]]
+        if changes:
+            logger.warning("The run goes on with %s", ", and ".join(changes))
+            earlier.append(last)
+        return {_EARLIER_MACHINES: earlier} if earlier else {}
+
     def _conflict(self, settings: dict[str, Any]) -> str | None:
         """What the folder holds that this run would destroy."""
         if not (self.path / _RUN).exists():
@@ -101,7 +119,8 @@ class RunFolder:
         except ValueError:
             return f"{self.path / _RUN}: is damaged"
         # Only stored keys count, so that a release with a new setting still resumes an older run.
+        free = () if (self.path / CONFIG_NAME).exists() else _OF_THE_MACHINE
         for key in stored:
-            if key in settings and stored[key] != settings[key]:
+            if key in settings and key not in free and stored[key] != settings[key]:
                 return f"{self.path}: holds another run, whose {key} is {stored[key]}, not {settings[key]}"
         return None

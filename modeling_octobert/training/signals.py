@@ -1,4 +1,4 @@
-"""Turns SIGTERM into a checkpoint and a clean stop."""
+"""Turns SIGTERM and Ctrl-C into a checkpoint and a clean stop."""
 
 import os
 import signal
@@ -13,22 +13,28 @@ from transformers import TrainerCallback
 
 
 class StopOnSignal(TrainerCallback):
-    """On SIGTERM to any process, all of them finish the step, save and stop."""
+    """On SIGTERM or Ctrl-C in any process, all finish the step, save and stop. A second Ctrl-C stops at once."""
 
     def __init__(self, accelerator: Any) -> None:
         self.accelerator = accelerator
-        self.signalled = False
+        self.signalled: int | None = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        before = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "signalled", True))
+        before = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, before)
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == self.signalled == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signalled = number
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self.accelerator.reduce(torch.tensor(float(self.signalled), device=args.device), "sum"):
+        if self.accelerator.reduce(torch.tensor(float(self.signalled is not None), device=args.device), "sum"):
             control.should_save = control.should_training_stop = True
             control.should_evaluate = False  # a launcher waits only seconds before it kills
 
@@ -36,6 +42,7 @@ class StopOnSignal(TrainerCallback):
 @cache
 def obey_parent_only() -> None:
     """For a data loader's worker. Launchers signal every process, and a worker's death would abort the last step."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):  # Linux has it
         return
 
