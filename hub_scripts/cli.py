@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from dataset_builder.version import VERSION
+
 COMMANDS = {
     "predict": "predict",
     "surprisal": "surprisal",
@@ -27,6 +29,8 @@ COMMANDS = {
     "convert": "convert",
     "publish": "publish",
 }
+_RESUMING = ("pretrain", "baseline", "evaluate", "fewshot", "curves")
+_OUR_MODELS = {"shipped": "DEFAULT_CHECKPOINT", "naive": "NAIVE_CHECKPOINT"}
 
 
 def one_line(error: Exception) -> str:
@@ -39,6 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="octobert", description="Grounded word learning: name a word, and point at it."
     )
+    parser.add_argument("--version", action="version", version=f"octobert {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module_name in COMMANDS.items():
         module = import_module(f"hub_scripts.{module_name}")
@@ -55,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _quieten_libraries()
     try:
-        _find_naive(args)
+        _find_our_models(args)
         if not getattr(args, "device", None) or runs_export(args):
             return args.run(args)
         with import_module("modeling_octobert.checkpoints.loading").using_device(args.device):
@@ -70,7 +75,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = "only `predict --model` with an export runs without all that `pip install .` brings"
         print(f"octobert {args.command}: error: {error.name} is not installed; {advice}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:  # a command may say in it what was kept
+        kept = str(interrupt) or ("The same command goes on from what was saved" if args.command in _RESUMING else "")
+        print(f"octobert {args.command}: stopped" + (f". {kept}" if kept else ""), file=sys.stderr)
         return 130
 
 
@@ -80,11 +87,12 @@ def runs_export(args: argparse.Namespace) -> bool:
     return args.command == "predict" and bool(args.model) and is_export(args.model)
 
 
-def _find_naive(args: argparse.Namespace) -> None:
-    """Wherever a command takes a model, "naive" is the shipped one, unless a folder has that name."""
-    for name in ("model", "init_from", "detector", "localizer"):
-        if getattr(args, name, None) == "naive" and not os.path.isdir("naive"):
-            setattr(args, name, import_module("modeling_octobert").NAIVE_CHECKPOINT)
+def _find_our_models(args: argparse.Namespace) -> None:
+    """Wherever a command takes a model, "shipped" and "naive" are ours, unless a folder has that name."""
+    for flag in ("model", "init_from", "detector", "localizer"):
+        name = getattr(args, flag, None)
+        if isinstance(name, str) and name in _OUR_MODELS and not os.path.isdir(name):
+            setattr(args, flag, getattr(import_module("modeling_octobert"), _OUR_MODELS[name]))
 
 
 def _quieten_libraries() -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from hub_scripts.result_sheets import Record, referent_cells
-from hub_scripts.row_commands import Result, RowCommand, add_row_arguments, run_rows
+from hub_scripts.row_commands import ABSENT, UNSURE, Result, RowCommand, add_row_arguments, run_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,13 +52,19 @@ def _readable(result: Result) -> str:
         lines.append(
             f"mask {number}: " + ", ".join(f"{word['word']} {_percent(word['score'])}" for word in mask["words"])
         )
-        if target := mask.get("target"):
-            tokens = f"{target['tokens']} token" + "s" * (target["tokens"] > 1)
-            lines.append(f"  target {target['word']}: log PPL {target['log_ppl']:.2f}, rank {target['rank']}, {tokens}")
+        if "target" in mask:
+            lines.append(_target_line(mask["target"]))
         lines += _referent_lines(mask)
     for phrase in result["phrases"]:
         lines += [f'phrase "{phrase["text"]}":', *_referent_lines(phrase)]
     return "\n".join(lines)
+
+
+def _target_line(target: dict[str, Any]) -> str:
+    figures = [_percent(target["score"])] if "score" in target else []
+    figures += [f"log PPL {target['log_ppl']:.2f}", f"rank {target['rank']}"]
+    figures.append("1 token" if target["tokens"] == 1 else f"{target['tokens']} tokens")
+    return f"  target {target['word']}: {', '.join(figures)}"
 
 
 def _percent(score: float) -> str:
@@ -67,25 +73,27 @@ def _percent(score: float) -> str:
 
 
 def _referent_lines(referent: dict[str, Any]) -> list[str]:
-    from octobert_onnx.utils.drawing import ABSENT, is_absent
-
-    line = "  box x {xmin}-{xmax}, y {ymin}-{ymax}, score {score:.2f}"
-    boxes = [line.format(score=found["score"], **found["box"]) for found in referent["boxes"]]
-    if is_absent(referent):
-        return [f"  {ABSENT} (present {referent['present']:.0%})", *boxes]
-    return boxes or ["  no box"]
+    doubt = {"absent": ABSENT, "unsure": UNSURE}.get(referent.get("presence", ""))
+    lines = [f"  {doubt} (present {referent['present']:.0%})"] if doubt else []
+    for found in referent["boxes"]:
+        place = "x {xmin}-{xmax}, y {ymin}-{ymax}".format(**found["box"])
+        lines.append(f"  {'best guess: ' if doubt else ''}box {place}, score {found['score']:.2f}")
+    return lines or ["  no box"]
 
 
 def _records(result: Result) -> list[Record]:
     """One for each mask and each phrase."""
-    records = []
-    for number, found in [*enumerate(result["masks"], 1), *((None, phrase) for phrase in result["phrases"])]:
-        words, target = found.get("words") or [{}], found.get("target", {})
-        record = {"mask": number, "phrase_text": found.get("text"), "start": found["start"], "end": found["end"]}
-        record |= {"word": words[0].get("word"), "score": words[0].get("score")}
-        record |= {f"target_{key}": target.get(key) for key in ("word", "log_ppl", "rank", "tokens")}
-        record |= referent_cells(found)
-        for place, word in enumerate(words[1:], 2):
-            record |= {f"word_{place}": word["word"], f"score_{place}": word["score"]}
-        records.append(record)
-    return records
+    records = [_record(mask, number) for number, mask in enumerate(result["masks"], 1)]
+    return records + [_record(phrase, None) for phrase in result["phrases"]]
+
+
+def _record(found: dict[str, Any], mask_number: int | None) -> Record:
+    best, *others = found.get("words") or [{}]
+    target = found.get("target", {})
+    record = {"mask": mask_number, "phrase_text": found.get("text"), "start": found["start"], "end": found["end"]}
+    record |= {"word": best.get("word"), "score": best.get("score")}
+    record |= {f"target_{key}": target.get(key) for key in ("word", "score", "log_ppl", "rank", "tokens")}
+    record |= referent_cells(found)
+    for place, word in enumerate(others, 2):
+        record |= {f"word_{place}": word["word"], f"score_{place}": word["score"]}
+    return record

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a .csv, .tsv or .jsonl file of captions, with or without boxes; a .json file of MDETR's; a COCO folder; "
-        "a folder with one for each class; a dataset's Hub id or folder; or the folder of Flickr30K Entities",
+        help="a .csv, .tsv, .xlsx or .jsonl file of captions, with or without boxes; a .json file of MDETR's; "
+        "a COCO folder; a folder with one for each class; a dataset's Hub id or folder; or Flickr30K Entities' folder",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="DATA", help="a new folder")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the photos are, if not with SOURCE")
@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> int:
     try:
         manifest = prepare(args.source, args.output, **options)
     except FaultyRecords as error:
-        if len(faults := str(error).split("\n")) == 1:
+        faults = str(error).split("\n")
+        if len(faults) == 1:
             raise
         print(error, file=sys.stderr)
         raise ValueError(f"{len(faults)} faults, listed above; nothing was written") from error

@@ -51,7 +51,6 @@ def run(args: argparse.Namespace) -> int:
     if args.no_grounding:
         config["grounding"] = False
 
-    from modeling_octobert import DEFAULT_CHECKPOINT
     from modeling_octobert.checkpoints.loading import read_octobert_config
     from modeling_octobert.checkpoints.model_repo import OUTDATED, write_model
     from modeling_octobert.checkpoints.upload import own_repo, upload
@@ -62,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     hide_weight_bars()
     set_threads(args.threads)
     repo = own_repo(args.hub_model_id or args.output_dir.resolve().name) if args.push_to_hub == "true" else None
-    start = DEFAULT_CHECKPOINT if args.init_from == "shipped" else args.init_from
+    start = args.init_from
     recipe = args.recipe or (read_octobert_config(start).recipe if start else "compact")
     settings = ModelSettings(recipe, config, args.image_size, args.random_text_encoder)
     finished = pretrain(

@@ -10,7 +10,7 @@ from hub_scripts.cli import hide_weight_bars
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True)
     model = kinds.add_parser("model", help="weights, code, processor, pipeline and card", allow_abbrev=False)
-    model.add_argument("model", metavar="MODEL", help="a checkpoint's folder; 'shipped' is ours")
+    model.add_argument("model", metavar="MODEL", help="a checkpoint's folder; 'shipped' and 'naive' are ours")
     metric = kinds.add_parser("metric", help="grounded perplexity, as a Space for evaluate.load", allow_abbrev=False)
     dataset = kinds.add_parser("dataset", help="a prepared folder, without its photos", allow_abbrev=False)
     dataset.add_argument("data", type=Path, metavar="DATA", help="from `octobert prepare`")
@@ -27,7 +27,6 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--public is for an upload, so it goes with --repo")
 
     from dataset_builder.folders import new_folder
-    from modeling_octobert import DEFAULT_CHECKPOINT
     from modeling_octobert.checkpoints import dataset_repo, metric_repo, model_repo
     from modeling_octobert.checkpoints.upload import upload
 
@@ -35,8 +34,11 @@ def run(args: argparse.Namespace) -> int:
     name = args.output.resolve().name if args.output else args.repo  # for the card, which holds no local path
     outdated: tuple[str, ...]
     if args.kind == "model":
-        source = DEFAULT_CHECKPOINT if args.model == "shipped" else args.model
-        write, repo_type, outdated = partial(model_repo.write_model, source, name=name), "model", model_repo.OUTDATED
+        write, repo_type, outdated = (
+            partial(model_repo.write_model, args.model, name=name),
+            "model",
+            model_repo.OUTDATED,
+        )
     elif args.kind == "metric":
         write, repo_type, outdated = partial(metric_repo.write_metric, name=name), "space", ()
     else:

@@ -1,34 +1,45 @@
 """Writes results as tidy CSV, after the user's own columns."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dataset_builder.sheets import write_rows
+from dataset_builder.sheets import write_sheet
 
 Record = dict[str, Any]  # one line's cells
 
 
+class AnsweredRow(NamedTuple):
+    cells: Record  # the user's own
+    records: list[Record]  # ours; a faulty row has one, with its "error"
+
+
 def referent_cells(referent: dict[str, Any]) -> Record:
-    """Of a mask, phrase or word: its best box, and how many it has."""
-    best = referent["boxes"][0] if referent["boxes"] else {"box": dict.fromkeys(["xmin", "ymin", "xmax", "ymax"])}
-    counted = {"box_score": best.get("score"), "box_count": len(referent["boxes"])}
-    return {"present": referent.get("present"), **best["box"], **counted}
+    """Of a mask, phrase or word: whether it is there, its best box, and how many it has."""
+    boxes = referent["boxes"]
+    best = boxes[0] if boxes else {"box": dict.fromkeys(["xmin", "ymin", "xmax", "ymax"]), "score": None}
+    return {
+        "present": referent.get("present"),
+        "presence": referent.get("presence"),
+        **best["box"],
+        "box_score": best["score"],
+        "box_count": len(boxes),
+    }
 
 
-def write_results(file: Path, rows: Sequence[tuple[Record, list[Record]]]) -> None:
-    """From each row's own cells and its records. Where the user has a column's name already, ours gets a prefix."""
-    theirs = list(dict.fromkeys(key for cells, _ in rows for key in cells))
-    ours = [
-        *dict.fromkeys(key for _, records in rows for record in records for key in record if key != "error"),
-        "error",
-    ]
+def write_results(file: Path, rows: Sequence[AnsweredRow], made_with: Mapping[str, Any]) -> None:
+    """Where the user has a column's name already, ours gets a prefix."""
+    theirs = dict.fromkeys(heading for row in rows for heading in row.cells)
     taken = {heading.casefold() for heading in theirs}
-
-    def free(name: str) -> str:
-        return free(f"octobert_{name}") if name in taken else name
-
-    lines = ([*map(cells.get, theirs), *map(record.get, ours)] for cells, records in rows for record in records)
-    with file.open("w", encoding="utf-8", errors="replace", newline="") as stream:
-        write_rows(stream, chain([[*theirs, *map(free, ours)]], lines))
+    results = dict.fromkeys(key for row in rows for record in row.records for key in record if key != "error")
+    ours = {}
+    for key in [*results, "error", *made_with]:
+        ours[key] = key
+        while ours[key] in taken:
+            ours[key] = f"octobert_{ours[key]}"
+        taken.add(ours[key])
+    lines = []
+    for row in rows:
+        for record in row.records:
+            lines.append(row.cells | {ours[key]: value for key, value in {**record, **made_with}.items()})
+    write_sheet(file, lines, header=[*theirs, *ours.values()])

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from hub_scripts.result_sheets import Record, referent_cells
-from hub_scripts.row_commands import Result, RowCommand, add_row_arguments, run_rows
+from hub_scripts.row_commands import ABSENT, UNSURE, Result, RowCommand, add_row_arguments, run_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +39,17 @@ def _readable(result: Result) -> str:
     lines = [f"{'surprisal in nats':{width}}  with photo  text alone  box"]
     for name, word in zip(names, result["words"], strict=True):
         alone = "-" if word["text_surprisal"] is None else f"{word['text_surprisal']:.2f}"
-        box = "x {xmin}-{xmax}, y {ymin}-{ymax}".format(**word["boxes"][0]["box"]) if word["boxes"] else "-"
-        lines.append(f"{name:{width}}  {word['surprisal']:10.2f}  {alone:>10}  {box}")
+        lines.append(f"{name:{width}}  {word['surprisal']:10.2f}  {alone:>10}  {_box(word)}")
     return "\n".join(lines)
+
+
+def _box(word: dict[str, Any]) -> str:
+    if word.get("presence") == "absent":
+        return ABSENT
+    if not word["boxes"]:
+        return "-"
+    place = "x {xmin}-{xmax}, y {ymin}-{ymax}".format(**word["boxes"][0]["box"])
+    return f"{UNSURE}; best guess: {place}" if word.get("presence") == "unsure" else place
 
 
 def _records(result: Result) -> list[Record]:

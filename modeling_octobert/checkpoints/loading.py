@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_NAME, cached_file
 
@@ -56,14 +58,36 @@ def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
         raise ValueError(f"{source}: is an export, which only `octobert predict` runs; give the model it was made from")
     if Path(source).is_dir() and not Path(source, "config.json").exists():
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
-    if Path(source).is_dir():
-        _check_whole(Path(source, CONFIG_NAME))
+    _check_whole(_config_file(source))
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:  # the HTTP library's errors too
-        if Path(source).exists():
-            raise
-        raise FileNotFoundError(f"{source}: no such folder, and no model of that id could be fetched") from error
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+
+
+def _config_file(source: str | os.PathLike[str]) -> Path:
+    """In a folder, or fetched from the Hub."""
+    if Path(source).is_dir():
+        return Path(source, CONFIG_NAME)
+    try:
+        return Path(hf_hub_download(os.fspath(source), CONFIG_NAME))
+    except HFValidationError as error:
+        raise FileNotFoundError(f"{source}: no such folder") from error
+    except GatedRepoError as error:
+        raise PermissionError(
+            f"{source}: is a gated model; accept its terms on its Hub page, and run `hf auth login`"
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise FileNotFoundError(
+            f"{source}: no such folder, and the Hub has no such model; a private one needs `hf auth login`"
+        ) from error
+    except RemoteEntryNotFoundError as error:
+        raise FileNotFoundError(
+            f"{source}: this Hub repository has no {CONFIG_NAME}; the authors' .pth files need `octobert convert`"
+        ) from error
+    except Exception as error:  # the HTTP library's errors share no base with the disk's
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise OSError(f"{source}: no such folder, and it could not be fetched from the Hub ({cause})") from error
 
 
 def _check_whole(file: Path) -> None:
@@ -118,6 +142,20 @@ def load_checkpoint(
             raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {image_size}")
         processor.image_size = image_size
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor
+
+
+def model_name(source: str) -> str:
+    """As the commands take it, but without the path to a folder."""
+    if not Path(source).is_dir():
+        return source
+    ours = {Path(DEFAULT_CHECKPOINT).resolve(): "shipped", Path(NAIVE_CHECKPOINT).resolve(): "naive"}
+    folder = Path(source).resolve()
+    return ours.get(folder, folder.name)
+
+
+def content_digest(source: str) -> str:
+    """Of a folder, or of the copy of a Hub model that was just loaded."""
+    return folder_digest(Path(cached_file(source, CONFIG_NAME, local_files_only=True)).parent)
 
 
 def model_digest(source: str) -> str:

@@ -4,13 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from dataset_builder.prepared import read_manifest
+from dataset_builder.version import VERSION
 from grounded_perplexity import GroundedPerplexity
+from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT, model_name
 from modeling_octobert.model.photos import load_photo
 from modeling_octobert.utils.drawing import draw
 
@@ -32,16 +35,30 @@ def test_help_needs_no_torch():
     assert "predict" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
+def test_the_version_is_printed(octobert, capsys):
+    with pytest.raises(SystemExit):
+        octobert("--version")
+    assert capsys.readouterr().out == f"octobert {VERSION}\n"
+
+
+@pytest.mark.parametrize(("name", "folder"), [("shipped", DEFAULT_CHECKPOINT), ("naive", NAIVE_CHECKPOINT)])
+@pytest.mark.parametrize("command", [["predict", "--model"], ["export", "--output", "x", "--model"]])
+def test_our_models_have_the_same_names_everywhere(octobert, monkeypatch, command, name, folder):
+    monkeypatch.setattr(f"hub_scripts.{command[0]}.run", lambda args: args.model)
+    assert octobert(*command, name)[0] == folder
+    assert model_name(folder) == name
+
+
 def test_predict_prints_and_draws_what_the_pipeline_finds(predict, pipe, image, tmp_path):
     result = pipe({"image": image, "text": "A <mask> near a car.", "phrases": ["a car"], "targets": ["dog"]})
     arguments = [image, "A <mask> near a car.", "--phrase", "a car", "--target", "dog"]
-    assert json.loads(predict(*arguments, "--json")[1]) == result
+    assert json.loads(predict(*arguments, "--json")[1]) == result | {"made_with": ANY}
 
     status, out, errors = predict(*arguments, "--draw", tmp_path / "boxes.png")
     box = result["phrases"][0]["boxes"][0]["box"]
     assert (status, errors) == (0, "")
     assert out.startswith(f"mask 1: {result['masks'][0]['words'][0]['word']} ")
-    assert f'phrase "a car":\n  box x {box["xmin"]}-{box["xmax"]}, y {box["ymin"]}-{box["ymax"]}' in out
+    assert f"box x {box['xmin']}-{box['xmax']}, y {box['ymin']}-{box['ymax']}" in out.split('phrase "a car":')[1]
     picture = np.asarray(Image.open(tmp_path / "boxes.png"))
     assert np.array_equal(picture, draw(load_photo(image), result))
 
@@ -53,7 +70,7 @@ def test_bad_rows_do_not_stop_the_others(predict, image, tmp_path):
         b"",
         b"{oops",
         good.replace(b"photo", b"gone"),
-        good.replace(b"A", b"\xe9"),
+        good.replace(b"A", b"\xea\xee\xf2"),
         b"[]",
         good,
     ]

@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from dataset_builder.version import VERSION
 from hub_scripts.row_files import user_rows
 from modeling_octobert import surprisal
-from modeling_octobert.checkpoints.loading import load_checkpoint
+from modeling_octobert.checkpoints.loading import folder_digest, load_checkpoint
 from modeling_octobert.model.pipeline import GroundedFillMaskPipeline
+from modeling_octobert.model.predictor import BATCH_ROWS, Predictor
 
 ROW = {"image": "a.jpg", "text": "A <mask> near a hat, a <mask>.", "phrases": ["a hat"], "targets": ["dog", "car"]}
+BOX = {"score": 0.5, "box": {"xmin": 1, "ymin": 2, "xmax": 3, "ymax": 4}}
 
 
 @pytest.fixture
@@ -23,8 +26,13 @@ def run(octobert, checkpoints, flickr, tmp_path, monkeypatch):
     return lambda command, *rest: octobert(command, "--model", checkpoints["compact"], "--precision", "float32", *rest)
 
 
+def answer(line):
+    """A line of --json, as the pipeline would give it."""
+    return {key: value for key, value in json.loads(line).items() if key != "made_with"}
+
+
 def sheet(file="out.csv"):
-    with open(file, encoding="utf-8", newline="") as stream:
+    with open(file, encoding="utf-8-sig", newline="") as stream:
         return list(csv.DictReader(stream))
 
 
@@ -43,7 +51,7 @@ def sheet(file="out.csv"):
 def test_a_sheet_is_answered_as_json_lines_is(run, pipe, name, content):
     Path(name).write_bytes(content.encode())
     status, out, _ = run("predict", "--input", name, "--json")
-    assert (status, json.loads(out)) == (0, pipe(ROW))
+    assert (status, answer(out)) == (0, pipe(ROW))
 
 
 def test_lists_are_split_in_sheets_only(tmp_path):
@@ -82,7 +90,7 @@ def test_a_folder_is_answered_photo_by_photo(run, pipe):
     Path("photos/cut.jpg").write_bytes(b"")
     status, out, _ = run("predict", "photos", "A <mask>.", "--target", "dog", "--json", "--output", "out.csv")
     expected = pipe({"image": "a.jpg", "text": "A <mask>.", "targets": ["dog"]})
-    *good, bad = map(json.loads, out.splitlines())
+    *good, bad = map(answer, out.splitlines())
     assert (status, good) == (1, [{"image": name} | expected for name in ("b.JPG", "cats/a.jpg")])
     assert bad["error"].count("cut.jpg") == 1
     assert [(line["image"], line["text"]) for line in sheet()][1] == ("cats/a.jpg", "A <mask>.")
@@ -130,12 +138,12 @@ def test_the_image_size_reaches_the_processor(run, pipe, checkpoints):
     model, processor = load_checkpoint(checkpoints["compact"])
     processor.image_size, row = 128, {"image": "a.jpg", "text": "A <mask>."}
     larger = GroundedFillMaskPipeline(model=model, processor=processor, device="cpu", precision="float32")(row)
-    assert json.loads(run("predict", *row.values(), "--image-size", 128, "--json")[1]) == larger != pipe(row)
+    assert answer(run("predict", *row.values(), "--image-size", 128, "--json")[1]) == larger != pipe(row)
 
 
 def test_surprisal_prints_draws_and_saves_what_python_gives(run, pipe):
     result = surprisal(pipe, {"image": "a.jpg", "text": "A zebra hat."})
-    assert json.loads(run("surprisal", "a.jpg", "--json", "A zebra hat.")[1]) == result
+    assert answer(run("surprisal", "a.jpg", "--json", "A zebra hat.")[1]) == result
     status, out, _ = run("surprisal", "a.jpg", "A zebra hat.", "--draw", "out.png", "--output", "out.csv")
     zebra = result["words"][1]
     assert status == 0 and Image.open("out.png").width == 720
@@ -150,19 +158,109 @@ def test_candidates_come_from_flags_or_a_column(run, pipe):
     expected = pipe({"image": "a.jpg", "text": text, "candidates": candidates})
     assert [{word["word"] for word in mask["words"]} for mask in expected["masks"]] == list(map(set, candidates))
     flags = ["--candidates", *candidates[0], "--candidates", *candidates[1]]
-    assert json.loads(run("predict", "a.jpg", text, *flags, "--json")[1]) == expected
+    assert answer(run("predict", "a.jpg", text, *flags, "--json")[1]) == expected
     with open("rows.csv", "w", newline="") as stream:
         csv.writer(stream).writerows([["image", "text", "candidates"], ["a.jpg", text, json.dumps(candidates)]])
-    assert json.loads(run("predict", "--input", "rows.csv", "--json")[1]) == expected
+    assert answer(run("predict", "--input", "rows.csv", "--json")[1]) == expected
     for arguments in (["--candidates", "dog", "a.jpg", text], ["a.jpg", "--candidates", "dog", text]):
         assert "--candidates goes after" in run("predict", *arguments)[2]
 
 
-@pytest.mark.parametrize("present", [0.12, 0.5, None])
-def test_absence_and_a_targets_tokens_are_put_in_words(run, pipe, monkeypatch, present):
-    monkeypatch.setattr("modeling_octobert.model.answers._present", lambda *_: present)
-    arguments = "a.jpg", "A <mask> near a hat.", "--phrase", "a hat", "--target", "zebra"
-    (mask, phrase), dropped = run("predict", *arguments)[1].split("phrase"), run("predict", *arguments, "--drop-absent")
-    assert f", {len(pipe.tokenizer.tokenize(' zebra'))} tokens\n" in mask and "  box x" in phrase
-    assert ("probably not in the photo (present 12%)" in phrase) == (present == 0.12)
-    assert ("  box x" in dropped[1].split("phrase")[1]) == (present != 0.12)
+@pytest.mark.parametrize(
+    ("presence", "boxes", "lines"),
+    [
+        ("present", [BOX], ["  box x 1-3, y 2-4, score 0.50"]),
+        (None, [BOX], ["  box x 1-3, y 2-4, score 0.50"]),
+        ("unsure", [BOX], ["  not sure (present 40%)", "  best guess: box x 1-3, y 2-4, score 0.50"]),
+        ("absent", [], ["  not in the photo (present 40%)"]),
+        ("absent", [BOX], ["  not in the photo (present 40%)", "  best guess: box x 1-3, y 2-4, score 0.50"]),
+    ],
+)
+def test_doubt_is_put_in_words_and_in_the_csv(run, monkeypatch, presence, boxes, lines):
+    phrase = {"text": "hat", "start": 2, "end": 5, "present": 0.4, "presence": presence, "boxes": boxes}
+    monkeypatch.setattr(Predictor, "predict", lambda *_, **__: [{"masks": [], "phrases": [phrase]}])
+    out = run("predict", "a.jpg", "A hat.", "--phrase", "hat", "--output", "out.csv")[1]
+    assert out.splitlines()[1:-1] == lines
+    assert sheet()[0]["presence"] == (presence or "")
+
+
+def test_what_is_absent_gets_a_box_only_on_request(run, monkeypatch):
+    monkeypatch.setattr("modeling_octobert.model.answers.verdict", lambda _: "absent")
+    arguments = "predict", "a.jpg", "A hat.", "--phrase", "hat", "--json"
+    assert answer(run(*arguments)[1])["phrases"][0]["boxes"] == []
+    assert answer(run(*arguments, "--no-drop-absent")[1])["phrases"][0]["boxes"]
+
+
+def test_a_targets_tokens_are_counted(run, pipe):
+    out = run("predict", "a.jpg", "A <mask> near a hat.", "--target", "zebra")[1]
+    assert f", {len(pipe.tokenizer.tokenize(' zebra'))} tokens\n" in out
+
+
+def test_results_say_what_made_them(run, checkpoints):
+    out = run("predict", "a.jpg", "A <mask>.", "--json", "--output", "out.csv")[1]
+    expected = {
+        "model": checkpoints["compact"].name,
+        "model_digest": folder_digest(checkpoints["compact"]),
+        "octobert_version": VERSION,
+        "precision": "float32",
+        "image_size": 64,
+    }
+    assert json.loads(out)["made_with"] == expected
+    assert {key: sheet()[0][key] for key in expected} == {key: str(value) for key, value in expected.items()}
+
+
+def test_a_missing_value_is_not_scored_as_a_word(tmp_path):
+    lines = ["image,text,targets,candidates", "a,NA,NA,#N/A", "a,A <mask> or <mask>,NA; dog,cat; NA", "a,A <mask>,nan,"]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    assert [row.fields() for row in user_rows(tmp_path / "rows.csv")] == [
+        {"image": "a"},
+        {"image": "a", "text": "A <mask> or <mask>", "targets": [None, "dog"], "candidates": ["cat"]},
+        {"image": "a", "text": "A <mask>", "targets": ["nan"]},
+    ]
+
+
+@pytest.fixture
+def stopped_run(run, monkeypatch):
+    """Has run a file of rows, with Ctrl-C in its second batch. It gives the command, and the rows asked since."""
+    Path("rows.csv").write_text("\n".join(["image,text", *(f"a.jpg,A <mask> {n}." for n in range(BATCH_ROWS + 3))]))
+    command = "predict", "--input", "rows.csv", "--output", "out.csv"
+    assert run(*command)[0] == 0
+    Path("out.csv").rename("whole.csv")
+    asked = []
+    predict = Predictor.predict
+
+    def interrupted(self, rows, **options):
+        if len(asked) == BATCH_ROWS and not Path("out.unfinished.csv").exists():
+            raise KeyboardInterrupt
+        asked.extend(rows)
+        return predict(self, rows, **options)
+
+    monkeypatch.setattr(Predictor, "predict", interrupted)
+    status, _, errors = run(*command)
+    assert status == 130
+    assert f"The first {BATCH_ROWS} rows are in out.unfinished.csv, and the same command goes on" in errors
+    asked.clear()
+    return command, asked
+
+
+def test_ctrl_c_keeps_the_answers_and_the_same_command_goes_on(run, stopped_run):
+    command, asked = stopped_run
+    assert sheet("out.unfinished.csv") == sheet("whole.csv")[:BATCH_ROWS]
+    assert not Path("out.csv").exists()
+    with open("out.unfinished.jsonl", "a") as stream:
+        stream.write('\n{"format_version": 1, "answers": {"cut')
+    assert run(*command)[0] == 0
+    assert len(asked) == 3
+    assert Path("out.csv").read_bytes() == Path("whole.csv").read_bytes()
+    assert not list(Path().glob("*unfinished*"))
+
+
+@pytest.mark.parametrize("change", ["flag", "photo", "caption"])
+def test_a_kept_answer_is_not_used_for_another_question(run, stopped_run, change):
+    command, asked = stopped_run
+    if change == "photo":
+        Image.new("RGB", (50, 50)).save("a.jpg")
+    if change == "caption":
+        Path("rows.csv").write_text(Path("rows.csv").read_text().replace(" 7.", " seven."))
+    assert run(*command, *(["--top-k", 2] if change == "flag" else []))[0] == 0
+    assert len(asked) == (4 if change == "caption" else BATCH_ROWS + 3)

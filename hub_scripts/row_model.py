@@ -1,0 +1,58 @@
+"""Loads the model or the export that answers a command's rows, and says which it is.
+
+What an export needs is imported through `octobert_onnx`, which brings no torch.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from dataset_builder.version import VERSION
+from hub_scripts.cli import hide_weight_bars, runs_export
+
+
+def load_predictor(args: argparse.Namespace) -> Any:
+    return _exported_predictor(args) if runs_export(args) else _torch_predictor(args)
+
+
+def made_with(args: argparse.Namespace, predictor: Any) -> dict[str, Any]:
+    """What a researcher needs to get the same numbers later. It holds no path of this machine."""
+    if runs_export(args):
+        name = Path(args.model).resolve().name
+        digest = predictor.backend.folder["model_digest"]
+    else:
+        from modeling_octobert.checkpoints.loading import content_digest, model_name
+
+        source = predictor.backend.model.name_or_path
+        name = model_name(source)
+        digest = content_digest(source)
+    return {
+        "model": name,
+        "model_digest": digest,
+        "octobert_version": VERSION,
+        "precision": predictor.backend.precision,
+        "image_size": predictor.processor.image_size,
+    }
+
+
+def _exported_predictor(args: argparse.Namespace) -> Any:
+    from octobert_onnx import ExportedModel
+
+    if args.device not in (None, "cpu"):
+        raise ValueError(f"{args.model}: an export runs on the CPU, not on --device {args.device}")
+    predictor = ExportedModel(args.model, args.precision).predictor
+    size = predictor.processor.image_size
+    if args.image_size not in (None, size):
+        raise ValueError(f"{args.model}: was exported for --image-size {size}; export it again for another")
+    return predictor
+
+
+def _torch_predictor(args: argparse.Namespace) -> Any:
+    from modeling_octobert.checkpoints.loading import DEFAULT_CHECKPOINT, load_checkpoint
+    from modeling_octobert.model.predictor import Predictor
+    from modeling_octobert.model.torch_backend import TorchBackend
+
+    hide_weight_bars()
+    backend = TorchBackend(*load_checkpoint(args.model or DEFAULT_CHECKPOINT, args.image_size), args.precision)
+    backend.free_vision_weights()
+    return Predictor(backend)
