@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dataset_builder.cells import cell_list
 from dataset_builder.entries import fields
 from dataset_builder.faults import Faults
 from dataset_builder.gova_words import fold, in_any_number
 from dataset_builder.photo_files import PhotoFile, check_photo, photos_below
-from dataset_builder.sheets import cell_list, read_rows
+from dataset_builder.sheets import read_rows
 
 from .cloze import ask_clozes
 from .interface import MASK, Cloze, Photo, Record, System
