@@ -38,8 +38,9 @@ def run(args: argparse.Namespace) -> int:
             systems = {result.name for result in results}
             systems |= {result.answerer(test) for result in results for test in result.sets}
             tables = with_kept_rows(tables, args.keep, rules, systems)
-        note, figures = preface(results, args.authors_rules), long_csv(tables, rules)
-        for suffix, text in {"md": markdown(tables, note), "csv": figures, "tex": latex(tables, note)}.items():
-            (folder / f"results.{suffix}").write_text(text, encoding="utf-8")
+        note = preface(results, args.authors_rules)
+        (folder / "results.md").write_text(markdown(tables, note), encoding="utf-8")
+        (folder / "results.tex").write_text(latex(tables, note), encoding="utf-8")
+        (folder / "results.csv").write_bytes(long_csv(tables, rules))
     print(f"Wrote results.md, results.csv and results.tex in {args.output}")
     return 0

@@ -65,6 +65,8 @@ def _scored(answer: Any, gold: Any) -> dict[str, Any]:
     if answer.keys() & {"log_ppl", "rank"}:
         record |= score_naming(answer)
         record |= {"authors": answer["authors"]} if "authors" in answer else {}
+    if "tokens" in answer:
+        record["tokens"] = int(answer["tokens"])
     if "words" in answer:
         record["words"] = [{"word": str(word["word"]), "score": float(word["score"])} for word in answer["words"]]
     if "boxes" in answer and gold:

@@ -1,12 +1,12 @@
 """Asks a system the COCO benchmark."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from dataset_builder.coco import read_coco
+from dataset_builder.coco import CocoPhoto, read_coco
 
 from ..checkpoints.loading import DEFAULT_CHECKPOINT
 from . import side_wordings
@@ -14,7 +14,7 @@ from .cloze import answers_to, as_cloze, ask_cases
 from .coco_cases import CocoCases, masked_names, sides
 from .interface import Photo, Record, System
 from .phrases import checked_location, put_boxes, put_presence
-from .plan import Ask, Plan, Questions, Request, plan_on_files
+from .plan import Ask, Plan, Put, Questions, Request, plan_on_files
 
 NAMES = "coco_names"
 CLASSES = "coco_classes"
@@ -34,7 +34,7 @@ def coco_plan(request: Request) -> Plan:
     if len(files) < len(coco.photos):
         raise ValueError(f"{request.data}: two photos of {split} have the same file name; rename one")
     cases = CocoCases(coco.classes, coco.photos)
-    offered = {
+    offered: dict[str, tuple[Put, Callable[[CocoPhoto], Iterable[Ask]]]] = {
         NAMES: (_put_names, masked_names),
         CLASSES: (put_boxes, cases.named_classes),
         ABSENCE: (put_presence, cases.absence),

@@ -157,7 +157,8 @@ def _run(system: System, plan: Plan, journal: Path, identity: dict[str, Any]) ->
 
 def _alike(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_alike(a[key], b[key]) for key in a)
+        keys = (a.keys() | b.keys()) - {"tokens"}  # Earlier releases did not record a word's tokens.
+        return all(key in a and key in b and _alike(a[key], b[key]) for key in keys)
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(_alike, a, b))
     return math.isclose(a, b, abs_tol=1e-3) if isinstance(a, float) and isinstance(b, float) else a == b

@@ -56,7 +56,8 @@ def _read(file: Path, rules: str) -> dict[tuple[str, str], _Rows]:
                 raise ValueError(f"line {lines.line_num} is cut short")
             if line["rules"] != rules:
                 raise ValueError(f"line {lines.line_num} was scored by the {line['rules']!r} rules, not by {rules!r}")
-            cell = Estimate(*(float(line[end]) for end in ("value", "low", "high"))) if line["low"] else line["value"]
+            ends = [line[end].removeprefix("'") for end in ("value", "low", "high")]
+            cell = Estimate(*map(float, ends)) if line["low"] else line["value"]
             name = line["row"].removeprefix("'").removesuffix(MARK)
             tables[line["table"], line["cases"]][name][line["score"]] = cell
     return tables

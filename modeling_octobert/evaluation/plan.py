@@ -14,6 +14,7 @@ from .fingerprints import fingerprint, sample
 from .interface import Photo, Record, System
 
 Ask = dict[str, Any]  # one question, with its right answer
+Put = Callable[[System, Photo, str, Sequence[Ask]], list[Record]]  # The text is the id of the questions' own photo.
 
 
 class Request(NamedTuple):
@@ -37,7 +38,7 @@ class Request(NamedTuple):
 class Questions(NamedTuple):
     """A test's questions, and the function that puts some of them to a system and returns their records."""
 
-    put: Callable[[System, Photo, str, Sequence[Ask]], list[Record]]  # the text is the id of the questions' photo
+    put: Put
     by_photo: Mapping[str, Sequence[Ask]]
 
 
@@ -45,7 +46,7 @@ class Job(NamedTuple):
     """What one test asks about one photo."""
 
     test: str
-    put: Callable[[System, Photo, str, Sequence[Ask]], list[Record]]
+    put: Put
     photo_id: str
     asks: Sequence[Ask]
 

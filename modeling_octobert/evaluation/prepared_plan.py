@@ -13,7 +13,7 @@ from .colours import COLOURS, TUNE_COLOURS, swapped_colours
 from .fingerprints import fingerprint, sample
 from .interface import Photo, Record, System
 from .phrases import ask_phrases, put_presence
-from .plan import Ask, Job, Plan, Request
+from .plan import Ask, Job, Plan, Put, Request
 from .wide import with_wide_cases
 
 Row = Mapping[str, Any]  # a photo of the prepared data, without its pixels
@@ -91,7 +91,7 @@ def _put_phrases(system: System, photo: Photo, photo_id: str, rows: Sequence[Row
     return ask_phrases(system, photo, rows[0])
 
 
-_PUTS: dict[str, Any] = {
+_PUTS: dict[str, Put] = {
     "cloze": _put_cases,
     "wide": _put_cases,
     "shuffled": _put_words,

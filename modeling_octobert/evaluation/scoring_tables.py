@@ -25,7 +25,8 @@ def scoring_tables(results: Sequence[Results], against: Sequence[Results] = ()) 
         for layout in scoring.layouts:
             columns = _columns(layout, list(parts))
             shown: list[Any] = [(name, {key: cells[key] for key in columns if key in cells}) for name, cells in rows]
-            yield Table(layout.title, f"{_sizes(first, test)}. {layout.note}", columns, shown, first.cases(test))
+            note = f"{_sizes(first, test, layout)}. {layout.note}"
+            yield Table(layout.title, note, columns, shown, first.cases(test))
 
 
 def _parts(system: Results, test: str) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def _key(score: str, part: str) -> str:
 
 
 def _samples(system: Results, test: str) -> Samples:
-    samples = {}
+    samples: Samples = {}
     for part, records in _parts(system, test).items():
         samples |= {_key(score, part): found for score, found in SCORINGS[test].samples(records).items()}
     return samples
@@ -59,9 +60,12 @@ def _name(system: Results, test: str) -> str:
     return system.judge(test) if SCORINGS[test].of_presence else system.answerer(test)
 
 
-def _sizes(system: Results, test: str) -> str:
+def _sizes(system: Results, test: str, layout: Layout) -> str:
+    """Of the test and, unless they are all alike, of the parts that the table shows."""
     text = size(system.sets[test], SCORINGS[test].unit)
-    counts = {part: len(records) for part, records in _parts(system, test).items() if part != WHOLE}
+    shown = {column.part for column in layout.columns}
+    counts = {part: len(records) for part, records in _parts(system, test).items() if {part, EACH} & shown}
+    counts.pop(WHOLE, None)
     if len(set(counts.values())) > 1:
         text += f" ({'; '.join(f'{part}: {count:,}' for part, count in counts.items())})"
     split = system.report["data"].get("coco_split")

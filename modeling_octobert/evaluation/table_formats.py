@@ -2,9 +2,12 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from dataset_builder.sheets import csv_bytes
 
 from .intervals import Estimate
 
@@ -84,13 +87,18 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     return stream.getvalue()
 
 
-def long_csv(tables: Sequence[Table], rules: str) -> str:
+def _figure(number: float) -> float | str:
+    """An infinite log G-PPL is written out, since a blank would read as no figure."""
+    return round(number, 5) if math.isfinite(number) else str(number)
+
+
+def long_csv(tables: Sequence[Table], rules: str) -> bytes:
     """A line for each figure, with shares in 0..1."""
     lines: list[list[Any]] = [CSV_COLUMNS]
     for table in tables:
         for name, cells in table.rows:
             for key in filter(cells.__contains__, table.columns):
                 cell = cells[key]
-                figures = [round(number, 5) for number in cell] if isinstance(cell, tuple) else [cell, "", ""]
+                figures = [_figure(number) for number in cell] if isinstance(cell, tuple) else [cell, "", ""]
                 lines.append([table.title, name, key, *figures, rules, table.cases])
-    return csv_text(lines)
+    return csv_bytes(lines)

@@ -99,7 +99,8 @@ class Chain(System):
             evidence, place = self.with_target(photo, case.text, case.word)
             rank = _rank(evidence, place, self._log_probs(case.text, evidence.length), self.weights)
             log_ppl = evidence.log_ppl(place, self.weights)
-            answers.append({"log_ppl": log_ppl, "rank": rank, "words": self._suggestions(photo, case.text)})
+            words = self._suggestions(photo, case.text)
+            answers.append({"log_ppl": log_ppl, "rank": rank, "tokens": evidence.length, "words": words})
         return answers
 
     def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:

@@ -26,7 +26,7 @@ class OctoBert(System):
         return [as_answer(result["masks"][0]) for result in self._ask(photo, questions, score=score_word)]
 
     def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for first in range(0, len(candidates), MAX_CANDIDATES):
             question = ask(self.processor, text, candidates=candidates[first : first + MAX_CANDIDATES])
             words = self._ask(photo, [question], top_k=MAX_CANDIDATES)[0]["masks"][0]["words"]
