@@ -2,76 +2,53 @@
 
 import json
 import shutil
-import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 from datasets import load_dataset
-from torch.utils._pytree import tree_map_only
+from released.archives import (
+    EXACT,
+    HERE,
+    ROOT,
+    assert_same,
+    assert_same_answers,
+    exact_pipeline,
+    read,
+    shipped_model_of,
+    unpack,
+)
 from transformers import pipeline
 
 from modeling_octobert import learn_word
 
-HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
-EXACT = ("--precision", "float32")
-
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
-    with tarfile.open(HERE / "version-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(HERE / "version-1.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)  # the thin checkpoints name their towers from here
     return tmp_path
-
-
-def as_then(now, then):
-    """Without the keys that later releases added."""
-    if isinstance(then, dict):
-        return {key: as_then(now[key], value) for key, value in then.items()}
-    return [as_then(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
-
-
-def assert_same(now, then):
-    def near(number):  # another processor's rounding moves a rank of billions by thousands
-        return pytest.approx(number, rel=2e-3, abs=1e-5) if isinstance(number, float) or number > 10**6 else number
-
-    assert as_then(now, then) == tree_map_only((float, int), near, then)
-
-
-def read(file):
-    return json.loads(Path(file).read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("model", ["compact", "paper", "taught"])
 def test_a_checkpoint_keeps_its_answers_also_when_saved_again(stored, model):
     pipeline("grounded-fill-mask", model=model).save_pretrained("again")
     for folder in (model, "again"):
-        ask = pipeline("grounded-fill-mask", model=folder, precision="float32", device="cpu")
-        for pinned in read("answers.json")[model]:
-            assert_same(ask(pinned["row"]), pinned["result"])
+        ask = exact_pipeline(folder)
+        assert_same_answers(ask, read("answers.json")[model])
 
 
 def test_its_shipped_model_keeps_its_answers(tmp_path, monkeypatch):
-    command = ["git", "-C", ROOT, "archive", "--output", tmp_path / "old.tar", "796159a:modeling_octobert/pretrained"]
-    if not shutil.which("git") or subprocess.run(command, capture_output=True).returncode:
-        pytest.skip("needs the git history, which holds the released weights")
-    with tarfile.open(tmp_path / "old.tar") as archive:
-        archive.extractall(tmp_path / "model", filter="data")
+    ask = exact_pipeline(shipped_model_of("796159a", tmp_path))
     monkeypatch.chdir(ROOT)
-    ask = pipeline("grounded-fill-mask", model=str(tmp_path / "model"), precision="float32", device="cpu")
-    for pinned in map(json.loads, (HERE / "shipped-answers.jsonl").read_text().splitlines()):
-        assert_same(ask(pinned["row"]), pinned["result"])
+    assert_same_answers(ask, map(json.loads, (HERE / "shipped-answers.jsonl").read_text().splitlines()))
 
 
 def test_a_taught_checkpoint_learns_and_forgets_another_word(stored):
-    ask = pipeline("grounded-fill-mask", model="taught", precision="float32", device="cpu")
+    ask = exact_pipeline("taught")
     learn_word(ask.model, ask.processor, "blicket", [{"image": "photo.jpg"}], precision="float32")
     assert ask.model.config.learned_words == ["toma", "blicket"]
     ask.model.forget_word("blicket")
-    for pinned in read("answers.json")["taught"]:
-        assert_same(ask(pinned["row"]), pinned["result"])
+    assert_same_answers(ask, read("answers.json")["taught"])
 
 
 def test_prepared_data_gives_the_stored_results_again(stored, octobert):
@@ -96,7 +73,7 @@ def test_an_unfinished_run_resumes(stored, octobert):
         *("--per_device_train_batch_size", 4, "--learning_rate", 3e-3, "--use_cpu", "--bf16", "false"),
     )
     assert status == 0, errors
-    ask = pipeline("grounded-fill-mask", model="compact", precision="float32", device="cpu")
+    ask = exact_pipeline("compact")
     pinned = read("answers.json")["compact"][0]
     found, wanted = (result["masks"][0]["target"]["log_ppl"] for result in (ask(pinned["row"]), pinned["result"]))
     assert found == pytest.approx(wanted, abs=0.01)
