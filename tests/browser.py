@@ -37,13 +37,26 @@ class Page:
         self.find(f"#{name} input[type=file]").send_keys("\n".join(map(str, files)))
         self.find(f"#{name} img, #{name} .file-preview")
 
+    def drop(self, selector, file):
+        """As from a file manager."""
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", self.find(selector))
+        box = self.driver.execute_script("return arguments[0].getBoundingClientRect()", self.find(selector))
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        dragged = {"items": [], "files": [str(file)], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "drop"):
+            self.driver.execute_cdp_cmd("Input.dispatchDragEvent", {"type": step, "data": dragged, **place})
+
     def read(self, name):
-        return self.find(f"#{name} textarea").get_property("value")
+        """A field's value, or the text that a template filled in."""
+        element = self.find(f"#{name} :is(textarea, .html-container)")
+        if element.tag_name == "textarea":
+            return element.get_property("value")
+        return " ".join(element.get_property("innerText").split())
 
     def press(self, button, output):
-        """Returns the output's text, once it has changed."""
+        """Returns the output's text, once it has changed. The button is an id, or a selector with a space in it."""
         before = self.read(output)
-        self.find(f"#{button}").click()
+        self.find(button if " " in button else f"#{button}").click()
         self.until(lambda: self.read(output) != before)
         return self.read(output)
 

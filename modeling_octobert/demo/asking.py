@@ -1,7 +1,8 @@
-"""From what a visitor typed about a photo to an answer in words and a picture."""
+"""From what a visitor asked about a photo to an answer in words and a picture."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -9,38 +10,53 @@ from ..measures.surprisals import caption_surprisal
 from ..model.captions import MASK
 from ..model.photos import load_photo
 from ..model.predictor import Predictor
-from ..utils.drawing import ABSENT, draw, is_absent
-from ..utils.shading import draw_surprisal
+from ..utils.drawing import COLOURS, draw
+from ..utils.shading import is_punctuation
+from .markup import render
 
 _SHOWN = (1280, 1280)  # the largest picture sent to the browser
+_SHORTEST_SCALE = 8  # in nats, so that a caption with no surprise in it has no long bar
+
+
+class Reply(NamedTuple):
+    html: str
+    picture: Image.Image | None = None
 
 
 def name_and_locate(
     predictor: Predictor, photo: str | None, text: str, phrases: str = "", candidates: str = ""
-) -> tuple[str, Image.Image]:
+) -> Reply:
     """`phrases` has one on each line, and `candidates` a line for each mask."""
-    row = _row(photo, text)
-    result = predictor.predict_one(row | {"phrases": lines(phrases), "candidates": _candidates(text, candidates)})
-    return in_words(result), _shown(draw(row["image"], result))
+    image = _open(photo)
+    choices = _candidates(_caption(text), candidates)
+    result = predictor.predict_one({"image": image, "text": text, "phrases": lines(phrases), "candidates": choices})
+    html = render("answer.html", text=text, result=result, choices=choices, colours=COLOURS)
+    return Reply(html, _shown(draw(image, result)))
 
 
-def surprisals(predictor: Predictor, photo: str | None, text: str) -> tuple[str, Image.Image]:
-    result = caption_surprisal(predictor, row := _row(photo, text))
-    scores = ", ".join(f'"{word["word"]}" {word["surprisal"]:.1f}' for word in result["words"])
-    comparable = all(word["text_surprisal"] is not None for word in result["words"])
-    picture = draw_surprisal(row["image"], result) if comparable else _shown(row["image"])
-    return f"Surprisal with the photo, in nats. The higher, the less it expected the word.\n{scores}", picture
+def find_words(predictor: Predictor, photo: str | None, words: Sequence[str]) -> Reply:
+    """Each word is looked for by itself, so the answer may be that none of them is there."""
+    if not words:
+        raise ValueError("teach a word first")
+    image = _open(photo)
+    rows = [{"image": image, "text": word, "phrases": [(0, len(word))]} for word in words]
+    phrases = [predictor.predict_one(row)["phrases"][0] for row in rows]
+    if any(phrase["presence"] is None for phrase in phrases):
+        raise ValueError("this model cannot tell whether a thing is there; locate each word as a phrase instead")
+    phrases.sort(key=lambda phrase: phrase["present"], reverse=True)
+    found = [phrase for phrase in phrases if phrase["presence"] != "absent"]
+    html = render("found_words.html", phrases=phrases, found=found, colours=COLOURS)
+    return Reply(html, _shown(draw(image, {"masks": [], "phrases": found})))
 
 
-def in_words(result: dict[str, Any]) -> str:
-    answer = []
-    for number, mask in enumerate(result["masks"], 1):
-        words = ", ".join(f"{word['word']} {_percent(word['score'])}" for word in mask["words"])
-        answer.append(f"Mask {number}: {words}" + f" ({ABSENT})" * is_absent(mask))
-    for phrase in result["phrases"]:
-        boxes = {0: "no box", 1: "1 box"}.get(count := len(phrase["boxes"]), f"{count} boxes")
-        answer.append(f'"{phrase["text"]}": {ABSENT if is_absent(phrase) else boxes}')
-    return "\n".join(answer)
+def surprisals(predictor: Predictor, photo: str | None, text: str) -> Reply:
+    """Punctuation is left out: its surprisal tells of how captions are written, and nothing of the photo."""
+    result = caption_surprisal(predictor, {"image": _open(photo), "text": _caption(text)})
+    words: list[dict[str, Any]] = [word for word in result["words"] if not is_punctuation(word["word"])]
+    if not words:
+        raise ValueError("the caption has no word to score")
+    values = [word[key] for word in words for key in ("surprisal", "text_surprisal") if word[key] is not None]
+    return Reply(render("surprisals.html", words=words, scale=max(_SHORTEST_SCALE, *values)))
 
 
 def preview(photo: str) -> Image.Image:
@@ -51,12 +67,16 @@ def lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _row(photo: str | None, text: str) -> dict[str, Any]:
+def _open(photo: str | None) -> Image.Image:
     if not photo:
         raise ValueError("add a photo first")
+    return load_photo(photo)
+
+
+def _caption(text: str) -> str:
     if not text.strip():
         raise ValueError("type a caption first")
-    return {"image": load_photo(photo), "text": text}
+    return text
 
 
 def _candidates(text: str, typed: str) -> list[list[str]]:
@@ -65,11 +85,8 @@ def _candidates(text: str, typed: str) -> list[list[str]]:
     groups = [typed] if masks == 1 else typed.rstrip().splitlines()
     if len(groups) > masks:
         raise ValueError(f"give at most one line of words to choose among for each <mask>; the caption has {masks}")
-    return [lines(re.sub("[,;]", "\n", group)) for group in groups + [""] * (masks - len(groups))]
-
-
-def _percent(score: float) -> str:
-    return f"{score:.1%}" if score >= 0.001 else "under 0.1%"
+    groups += [""] * (masks - len(groups))
+    return [lines(re.sub("[,;]", "\n", group)) for group in groups]
 
 
 def _shown(picture: Image.Image) -> Image.Image:

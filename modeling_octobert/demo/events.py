@@ -1,59 +1,81 @@
-"""Runs what a visitor asked for with their own model, and shows the outcome or the refusal."""
+"""Runs what a visitor asked for with their own model, and shows the outcome or the refusal.
+
+A name such as "octobert.withKey" is a function of templates/page.js.
+"""
 
 import os
 import re
-import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
+from .markup import render
 from .visitor import Visitors
 
 _FAILED = "That failed. The terminal that runs the demo shows the cause."
-_REVEAL = "() => setTimeout(() => document.getElementById('{}').scrollIntoView({{block: 'nearest'}}), 100)"
 
-Updates = dict[Any, Any]
+Updates = dict[Any, Any]  # by component
+Trigger = Callable[..., Any]  # such as a button's `click`
 
 
 class Events:
     def __init__(self, visitors: Visitors, files: Path) -> None:
         self._visitors = visitors
-        self._folders = re.compile(re.escape(f"{files}{os.sep}") + r"\w+[/\\]")
-        # Gradio reloads the page after a dropped connection, and that ends its own session.
-        self._key = gr.BrowserState("", storage_key="octobert-visitor", secret="octobert")
+        self._upload_folder = re.compile(re.escape(f"{files}{os.sep}") + r"\w+[/\\]")
+        # The browser puts its key in this field's place for each request. Gradio's own session ends with a reload.
+        self._key = gr.Textbox(visible=False)
 
     def on(
         self,
-        triggers: list[Any],
+        trigger: Trigger,
         action: Callable[..., Updates],
         inputs: list[Any],
         outputs: list[Any],
-        stale: Sequence[Any] = (),
-        reveal: str | None = None,
-        with_click: bool = False,
+        if_refused: Updates | None = None,
+        afterwards: Sequence[str] = (),
+        with_details: bool = False,
+        is_background: bool = False,
     ) -> None:
-        """A refusal goes to the first of the outputs, and empties `stale`. The element `reveal` comes into view.
+        """Run `action` with the visitor and the inputs' values. A refusal's message goes to the first output.
 
-        `action` gets the visitor, the inputs' values and, `with_click`, the x and y of a click on a picture.
+        Args:
+            if_refused: what else a refusal changes, such as a picture that would now mislead.
+            afterwards: functions for the browser to run, once the outputs are shown.
+            with_details: whether `action` also gets what the page's script sent with the event.
+            is_background: it follows the visitor's typing, so it shows no progress, and its last call always runs.
         """
 
         def refusal(message: str) -> Updates:
-            return {outputs[0]: message} | dict.fromkeys(stale)
+            return {outputs[0]: render("refusal.html", message=message)} | (if_refused or {})
 
         def respond(event: gr.EventData, key: str, *values: Any) -> Updates:
-            visitor = self._visitors.find(key := key or secrets.token_hex(16))
+            visitor = self._visitors.find(key)
+            details = [event] if with_details else []
             try:
-                updates = action(visitor, *values, *(event.index if with_click else ()))
+                updates = action(visitor, *values, *details)
             except (ValueError, OSError) as error:
-                updates = refusal("Error: " + self._folders.sub("", str(error)))
+                updates = refusal(self._upload_folder.sub("", str(error)))
             self._visitors.keep(key, visitor)
-            return {self._key: key} | updates
+            return updates
 
-        private: dict[str, Any] = {"api_visibility": "private", "show_progress_on": outputs[0]}
-        # One request at a time, since all visitors share the towers.
-        event = gr.on(triggers, respond, [self._key, *inputs], [self._key, *outputs], concurrency_id="model", **private)
-        event.failure(lambda: refusal(_FAILED), None, list(refusal(_FAILED)), **private)
-        if reveal:
-            event.then(None, js=_REVEAL.format(reveal), **private)
+        event = trigger(
+            respond,
+            [self._key, *inputs],
+            outputs,
+            js="octobert.withKey",
+            concurrency_id="model",  # One request runs at a time, since all visitors share the towers.
+            trigger_mode="always_last" if is_background else "once",
+            show_progress="hidden" if is_background else "full",
+            show_progress_on=outputs[0],
+            api_visibility="private",
+        )
+        event.failure(lambda: refusal(_FAILED), None, list(refusal(_FAILED)), api_visibility="private")
+        for function in afterwards:
+            event.then(None, js=function, api_visibility="private")
+
+
+def in_browser(trigger: Trigger, function: str, inputs: list[Any], outputs: list[Any]) -> Any:
+    """Run a function of the page's script, with no request to the server."""
+    return trigger(None, inputs, outputs, js=function, api_visibility="private")

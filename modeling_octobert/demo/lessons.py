@@ -1,65 +1,83 @@
-"""The photos that a visitor taught a word from, and the sheet that shows its referents."""
+"""The photos that a visitor taught a word from, and what the page shows of each."""
 
+import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from PIL import Image, ImageDraw
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from ..model.photos import load_photo
-from ..utils.drawing import draw
-from ..utils.fonts import lettering
 from .asking import lines
 
 MAX_PHOTOS = 24  # of one word
 
-_COLUMNS, _TILE, _GAP, _TITLE = 2, 480, 8, 44
+_THUMBNAIL = (400, 400)
 
-Row = dict[str, Any]
+Shares = tuple[float, ...]  # x and y in turn, from 0 to 1 of the upright photo's width and height
 
 
-class Lesson(NamedTuple):
+@dataclass(frozen=True)
+class Example:
+    photo: str  # the uploaded file
+    size: tuple[int, int]
+    thumbnail: bytes = field(repr=False)  # JPEG
+    caption: str | None = None
+    is_counter: bool = False
+    marked: Shares = ()  # the point that the visitor clicked, or the box that they drew
+    referent: Shares = ()  # the box that the model took the word to mean
+
+    @property
+    def name(self) -> str:
+        return Path(self.photo).name
+
+    def row(self) -> dict[str, Any]:
+        """As `learn_word` takes it."""
+        row: dict[str, Any] = {"image": self.photo, "text": self.caption, "counter": self.is_counter}
+        if self.marked:
+            pixels = [round(share * side) for share, side in zip(self.marked, self.size * 2, strict=False)]
+            row["point" if len(pixels) == 2 else "box"] = pixels
+        return row
+
+    def shares(self, box: dict[str, float]) -> Shares:
+        """Of a box in this photo's pixels."""
+        width, height = self.size
+        return box["xmin"] / width, box["ymin"] / height, box["xmax"] / width, box["ymax"] / height
+
+
+@dataclass(frozen=True)
+class Lesson:
     word: str
-    rows: list[Row]  # as `learn_word` takes them
-    sheet: Image.Image
+    examples: tuple[Example, ...] = ()
+    kind: str | None = None  # as `learn_word` takes it
+    came_with_model: bool = False  # If so, the checkpoint has examples of it too, whose photos we lack.
+
+    def example(self, photo: str) -> Example:
+        for example in self.examples:
+            if example.photo == photo:
+                return example
+        raise ValueError("that photo has been removed; reload the page")
 
 
-def example_rows(photos: Sequence[str], captions: str, counters: Sequence[str]) -> list[Row]:
-    texts = lines(captions) if photos else []
-    if len(texts) not in (0, 1, len(photos)):
+def new_examples(photos: Sequence[str], captions: str, counters: Sequence[str]) -> list[Example]:
+    """`captions` has one line for all of `photos`, or a line for each."""
+    texts: list[str | None] = [*lines(captions)]
+    if texts and not photos:
+        raise ValueError("captions go with the photos that you add now. To caption an earlier photo, add it again")
+    if len(texts) <= 1:
+        texts = (texts or [None]) * len(photos)
+    if len(texts) != len(photos):
         raise ValueError(f"got {len(texts)} captions for {len(photos)} photos; give one for each, one for all or none")
-    rows = [{"image": photo, "text": texts[i % len(texts)] if texts else None} for i, photo in enumerate(photos)]
-    if both := set(photos) & set(counters):
+    both = set(photos) & set(counters)
+    if both:
         raise ValueError(f"{min(both)}: is both an example and a counter-example; remove one")
-    return [*rows, *({"image": photo, "counter": True} for photo in counters)]
+    examples = [_open(photo, text, is_counter=False) for photo, text in zip(photos, texts, strict=True)]
+    return examples + [_open(photo, None, is_counter=True) for photo in counters]
 
 
-def draw_sheet(word: str, rows: Sequence[Row], referents: Sequence[dict[str, Any]]) -> Image.Image:
-    columns = min(_COLUMNS, len(rows))
-    sheet = Image.new("RGB", (columns * _TILE, -(-len(rows) // columns) * _TILE), "white")
-    for index, (row, referent) in enumerate(zip(rows, referents, strict=True)):
-        photo, name = load_photo(row["image"]), "not " * referent["counter"] + word
-        tile = draw(photo, {"masks": [], "phrases": [{"text": name, "boxes": [referent]}]})
-        left, top, width, height = _place(index, photo.size)
-        sheet.paste(tile.resize((width, height)), (left, top))
-        title = lettering(name[:24], 28)
-        ImageDraw.Draw(sheet).text((left, top - _GAP), title.text, fill="black", font=title.font, anchor="ls")
-    return sheet
-
-
-def pointed_at(rows: Sequence[Row], x: int, y: int) -> list[Row]:
-    """The rows, with a click on their sheet as the "point" of one."""
-    if (index := y // _TILE * _COLUMNS + x // _TILE) < len(rows):
-        photo = load_photo(rows[index]["image"])
-        left, top, width, height = _place(index, photo.size)
-        if left <= x < left + width and top <= y < top + height:
-            point = (x - left) * photo.width // width, (y - top) * photo.height // height
-            return [*rows[:index], rows[index] | {"point": point}, *rows[index + 1 :]]
-    raise ValueError("click inside one of the photos, on the thing that you mean")
-
-
-def _place(index: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
-    """Of a photo on the sheet: left, top, width and height."""
-    scale = min((_TILE - 2 * _GAP) / size[0], (_TILE - _TITLE - _GAP) / size[1])
-    width, height = (max(1, round(side * scale)) for side in size)
-    row, column = divmod(index, _COLUMNS)
-    return column * _TILE + _GAP, row * _TILE + _TITLE, width, height
+def _open(file: str, caption: str | None, is_counter: bool) -> Example:
+    photo = load_photo(file)
+    size = photo.size
+    photo.thumbnail(_THUMBNAIL)
+    thumbnail = io.BytesIO()
+    photo.save(thumbnail, "JPEG", quality=80)
+    return Example(file, size, thumbnail.getvalue(), caption, is_counter)

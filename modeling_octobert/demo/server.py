@@ -9,8 +9,9 @@ from pathlib import Path
 from ..checkpoints.loading import load_checkpoint
 from ..model.predictor import Predictor
 from ..model.torch_backend import TorchBackend
+from .markup import read, render
 from .page import build_page
-from .theme import CSS, theme
+from .theme import theme
 
 _MAX_UPLOAD = "200mb"
 _MAX_TABS = 1000
@@ -36,7 +37,8 @@ def serving(source: str, host: str, port: int | None, precision: str) -> Iterato
                 enable_monitoring=False,
                 footer_links=[],
                 theme=theme(),
-                css=CSS,
+                css=read("page.css"),
+                head=render("head.html", script=read("page.js")),
                 max_file_size=_MAX_UPLOAD,
                 state_session_capacity=_MAX_TABS,
                 prevent_thread_lock=True,

@@ -12,6 +12,7 @@ function luminance(layers) {
 const found = [];
 for (const element of document.querySelectorAll("body *")) {
   if (!element.checkVisibility({ opacityProperty: true, visibilityProperty: true })) continue;
+  if (element.type === "radio") continue; // Its value is not shown.
   const own = [...element.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE).map((node) => node.data);
   const grounds = [];
   for (let at = element; at; at = at.parentElement) grounds.unshift(getComputedStyle(at).backgroundColor);

@@ -1,24 +1,26 @@
 import copy
+import html
 import os
+import re
 import socket
 from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-import numpy as np
 import psutil
 import pytest
 from PIL import Image
 
 from hub_scripts import demo
 from modeling_octobert import learn_word, surprisal
+from modeling_octobert.demo import asking
 from modeling_octobert.demo import visitor as visitors_module
-from modeling_octobert.demo.asking import in_words, name_and_locate, surprisals
-from modeling_octobert.demo.lessons import draw_sheet, pointed_at
+from modeling_octobert.demo.asking import find_words, name_and_locate, surprisals
+from modeling_octobert.demo.lessons import new_examples
 from modeling_octobert.demo.visitor import KEPT_HOURS, Visitor, Visitors
-from modeling_octobert.model.photos import load_photo
 
 TEXT = "A red <mask>."
+BOX = {"score": 1, "box": {"xmin": 1, "ymin": 1, "xmax": 30, "ymax": 30}}
 
 
 @pytest.fixture(autouse=True)
@@ -29,11 +31,44 @@ def environment():
 
 @pytest.fixture
 def photos(flickr):
-    return [str(flickr / f"images/{number}.jpg") for number in (100, 101)]
+    return [str(flickr / f"images/{number}.jpg") for number in (100, 101, 102)]
+
+
+def in_words(reply):
+    text = re.sub("</?b>", "", reply.html)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", text)).split())
 
 
 def answer(visitor, photo, *typed):
-    return name_and_locate(visitor.predictor, photo, *typed or [TEXT])[0]
+    return in_words(name_and_locate(visitor.predictor, photo, *typed or [TEXT]))
+
+
+def scores(visitor, photos):
+    """They tell whether two models have learned the word alike."""
+    rows = [{"image": photo, "text": TEXT, "targets": ["toma"]} for photo in photos]
+    return [result["masks"][0]["target"]["log_ppl"] for result in visitor.predictor.predict(rows)]
+
+
+def taught(pipe, *lesson):
+    visitor = Visitor(pipe.predictor)
+    visitor.teach("toma", *lesson)
+    return visitor
+
+
+class Stub:
+    """A predictor that judges each phrase as it is told."""
+
+    def __init__(self, **presences):
+        self.presences = presences
+
+    def predict_one(self, row):
+        presence = self.presences[row["text"]]
+        present = {"present": 0.9, "unsure": 0.5, "absent": 0.1, None: None}[presence]
+        boxes = [] if presence == "absent" else [BOX]
+        return {
+            "masks": [],
+            "phrases": [{"text": row["text"], "present": present, "presence": presence, "boxes": boxes}],
+        }
 
 
 def test_a_visitors_words_are_their_own(pipes, recipe, photos):
@@ -42,72 +77,106 @@ def test_a_visitors_words_are_their_own(pipes, recipe, photos):
     before = answer(other, photos[0])
     teacher.teach(" toma ", photos[:1], "A red toma.\r\n\r\n")
     assert "toma" in answer(teacher, photos[0])
-    teacher.teach("Toma", photos, "A red toma.")
-    assert [row["image"] for row in teacher.latest.rows] == photos
+    lesson = teacher.teach("Toma", photos, "A red toma.")
+    assert [example.photo for example in lesson.examples] == photos
     assert (teacher.words, other.words, pipe.model.config.learned_words) == (["toma"], [], [])
-    assert teacher.backend.model.text_tower is pipe.model.text_tower
+    assert teacher.model.text_tower is pipe.model.text_tower
     assert answer(other, photos[0]) == before
     teacher.forget("TOMA")
-    assert answer(teacher, photos[0]) == before and teacher.latest is None
+    assert answer(teacher, photos[0]) == before and teacher.words == []
 
 
-def test_mistakes_in_teaching_get_plain_words(pipe, photos):
-    visitor = Visitor(pipe.predictor)
+def test_mistakes_in_teaching_get_plain_words_and_change_nothing(pipe, photos):
+    visitor = taught(pipe, photos[:1])
+    model = visitor.model
     for lesson, message in [
         ((" ", photos), "^type the word first$"),
         (("blick", None), "at least one photo"),
         (("blick", None, "", photos), "at least one photo"),
+        (("toma", None), "at least one photo"),
+        (("toma", None, "", photos[:1]), "at least one photo"),
+        (("toma", None, "A red toma."), "captions go with the photos that you add now"),
+        (("toma", None, "A red toma.", photos[1:]), "captions go with the photos that you add now"),
         (("blick", photos, "", photos[1:]), r"101\.jpg: is both an example and a counter-example"),
-        (("blick", photos, "A blick.\n" * 3), "3 captions for 2 photos"),
-        (("blick", photos, "A blick.\nA dog."), r"^\S+101\.jpg: the caption 'A dog.' lacks the word"),
+        (("blick", photos, "A blick.\n" * 2), "2 captions for 3 photos"),
+        (("toma", photos[:2], "A toma.\nA dog."), r"^101\.jpg: the caption 'A dog.' lacks the word"),
         (("blick", [f"{number}.jpg" for number in range(25)]), "25 photos for one word, and this page takes 24"),
     ]:
         with pytest.raises(ValueError, match=message):
             visitor.teach(*lesson)
     with pytest.raises(ValueError, match='"blick" is not among the taught words'):
         visitor.forget("blick")
-    assert visitor.words == []
+    assert visitor.model is model and visitor.words == model.config.learned_words == ["toma"]
 
 
-def test_a_click_on_the_sheet_is_that_place_in_the_upright_photo(tmp_path):
-    rows, spot = [], (255, 0, 255)
-    for index, size in enumerate([(90, 60), (1500, 1000), (300, 900)]):
-        (photo := Image.new("RGB", size, "grey")).paste(spot, (size[0] - 30, 20, size[0] - 10, 40))
-        (exif := Image.Exif())[0x0112] = 6
-        photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / f"{index}.png", exif=exif)
-        rows.append({"image": tmp_path / f"{index}.png"})
-    box = {"xmin": 0, "ymin": 50, "xmax": 9, "ymax": 59}
-    sheet = np.asarray(draw_sheet("toma", rows, [{"box": box, "counter": False}] * 3))
-    clicked = set()
-    for y, x in np.argwhere((sheet == spot).all(axis=2))[::4].tolist():
-        (row,) = [row for row in pointed_at(rows, x, y) if "point" in row]
-        assert load_photo(row["image"]).getpixel(row["point"]) == spot
-        clicked.add(row["image"])
-    assert len(clicked) == 3
-    for beside in [(0, 0), (900, 900)]:
-        with pytest.raises(ValueError, match="click inside one of the photos"):
-            pointed_at(rows, *beside)
+def test_an_example_is_shown_and_marked_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (1000, 1500)).save(tmp_path / "turned.png", exif=exif)
+    (example,) = new_examples([str(tmp_path / "turned.png")], "", [])
+    assert example.shares({"xmin": 150, "ymin": 200, "xmax": 750, "ymax": 1000}) == (0.1, 0.2, 0.5, 1)
 
 
-def test_a_corrected_word_is_as_if_taught_with_that_point(pipe, photos):
-    visitor, reference = Visitor(pipe.predictor), copy.deepcopy(pipe.model)
-    visitor.teach("toma", photos[:1], "A red toma.", photos[1:])
-    first = visitor.latest
-    visitor.correct(first, 60, 100)
-    assert [sorted(row) for row in visitor.latest.rows] == [["image", "point", "text"], ["counter", "image"]]
-    learn_word(reference, pipe.processor, "toma", visitor.latest.rows, precision="float32")
-    learned, expected = (model.lexicon.entry("toma").record for model in (visitor.backend.model, reference))
-    assert learned.keys() == expected.keys() and len(learned["counters"]) == 1
-    assert all(learned[name].equal(expected[name]) for name in ("referents", "counters"))
-    with pytest.raises(ValueError, match="out of date"):
-        visitor.correct(first, 60, 100)
+@pytest.mark.parametrize(("place", "key"), [((0.25, 0.5), "point"), ((0.25, 0.5, 0.75, 1), "box")])
+def test_a_marked_word_is_as_if_taught_with_only_the_last_mark(pipe, photos, photo, place, key):
+    visitor = taught(pipe, photos[:1], "A red toma.", photos[1:2])
+    visitor.mark("toma", photos[0], (0.9, 0.1))
+    visitor.mark("toma", photos[0], place)
+    pixels = [share * side for share, side in zip(place, photo.size * 2, strict=False)]
+    rows = [{"image": photos[0], "text": "A red toma.", key: pixels}, {"image": photos[1], "counter": True}]
+    reference = copy.deepcopy(pipe.model)
+    learn_word(reference, pipe.processor, "toma", rows, precision="float32")
+    learned, expected = (model.lexicon.entry("toma").record for model in (visitor.model, reference))
+    assert learned.keys() == expected.keys()
+    assert all(learned[name].float().nan_to_num().equal(expected[name].float().nan_to_num()) for name in expected)
+
+
+def test_a_removed_photo_leaves_no_trace(pipe, photos):
+    visitor = taught(pipe, photos[:2])
+    expected = scores(taught(pipe, photos[:1]), photos)
+    assert scores(visitor, photos) != expected
+    visitor.remove("toma", photos[1])
+    assert scores(visitor, photos) == expected
+    with pytest.raises(ValueError, match="that photo has been removed"):
+        visitor.mark("toma", photos[1], (0.5, 0.5))
+    visitor.remove("toma", photos[0])
+    assert visitor.words == visitor.model.config.learned_words == []
+
+
+@pytest.mark.parametrize("came_with_model", [False, True])
+def test_every_change_can_be_undone(pipe, photos, came_with_model):
+    visitor = taught(pipe, photos[:1])
+    if came_with_model:
+        visitor = Visitor(visitor.predictor)
+    before = scores(visitor, photos)
+    for change in (lambda: visitor.teach("toma", photos[1:]), lambda: visitor.forget("toma")):
+        change()
+        assert scores(visitor, photos) != before
+        assert visitor.undo(visitor.last_change.ticket) == "toma"
+        assert scores(visitor, photos) == before
+
+
+def test_one_tab_does_not_undo_what_another_did_since(pipe, photos):
+    visitor = taught(pipe, photos[:1])
+    ticket = visitor.last_change.ticket
+    visitor.teach("blick", photos[1:2])
+    with pytest.raises(ValueError, match="changed since"):
+        visitor.undo(ticket)
+    assert visitor.words == ["toma", "blick"]
+
+
+def test_a_word_keeps_its_chosen_kind(pipe, photos):
+    visitor = taught(pipe, photos[:1], "", None, "adjective")
+    visitor.teach("toma", photos[1:2])
+    assert visitor.model.lexicon.entry("toma").kind == "adjective"
 
 
 def test_words_last_for_the_stated_time_after_the_last_request(pipe, photos, monkeypatch):
     visitors, hours = Visitors(pipe.predictor), 0
     monkeypatch.setattr(visitors_module, "time", lambda: hours * 3600)
     monkeypatch.setattr(visitors_module, "MAX_TEACHERS", 1)
-    (teacher := visitors.find("a")).teach("toma", photos[:1])
+    teacher = visitors.find("a")
+    teacher.teach("toma", photos[:1])
     for _ in range(2):
         visitors.keep("a", teacher)
         visitors.keep("onlooker", visitors.find("onlooker"))
@@ -120,16 +189,31 @@ def test_words_last_for_the_stated_time_after_the_last_request(pipe, photos, mon
     assert (visitors.find("a").words, visitors.find("b").words) == ([], ["toma"])
 
 
-def test_what_is_probably_absent_says_so():
-    words = [{"word": "dog", "score": 0.25}, {"word": "cat", "score": 1e-5}]
-    masks = [{"words": words, "presence": "absent"}, {"words": words[:1], "present": 0.5}]
-    phrases = [{"text": "a", "boxes": [{}], "presence": "absent"}, {"text": "b", "boxes": [{}, {}], "present": None}]
-    assert in_words({"masks": masks, "phrases": phrases}).splitlines() == [
-        "Mask 1: dog 25.0%, cat under 0.1% (probably not in the photo)",
-        "Mask 2: dog 25.0%",
-        '"a": probably not in the photo',
-        '"b": 2 boxes',
-    ]
+@pytest.mark.parametrize(
+    ("presence", "said", "sample"),
+    [
+        ("present", "in the photo, 1 box", "solid"),
+        ("unsure", "not sure that it is there; the dashed box is a guess", "dashed"),
+        ("absent", "probably not in the photo", "none"),
+        (None, "1 box", "solid"),
+    ],
+)
+def test_a_thing_is_there_or_not_sure_or_not_there(photos, presence, said, sample):
+    reply = name_and_locate(Stub(dog=presence), photos[0], "dog", "dog")
+    assert in_words(reply) == f"dog dog: {said}"
+    assert f'class="sample {sample}"' in reply.html
+
+
+def test_the_answer_to_which_word_may_be_none(photos, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(asking, "draw", lambda photo, result: drawn.append(result["phrases"]) or photo)
+    neither = find_words(Stub(Rex="absent", Bruno="absent"), photos[0], ["Rex", "Bruno"])
+    assert in_words(neither).startswith("None of your words is in this photo Rex: probably not")
+    one = find_words(Stub(Rex="absent", Bruno="present"), photos[0], ["Rex", "Bruno"])
+    assert in_words(one) == "Your words in this photo Bruno: in the photo, 1 box Rex: probably not in the photo"
+    assert [[phrase["text"] for phrase in phrases] for phrases in drawn] == [[], ["Bruno"]]
+    with pytest.raises(ValueError, match="cannot tell whether a thing is there"):
+        find_words(Stub(Rex=None), photos[0], ["Rex"])
 
 
 @pytest.mark.parametrize(
@@ -141,16 +225,25 @@ def test_what_is_probably_absent_says_so():
     ],
 )
 def test_typed_candidates_go_to_their_mask(pipe, photos, text, typed, candidates):
-    expected = in_words(pipe({"image": photos[0], "text": text, "candidates": candidates}))
-    assert answer(pipe, photos[0], text, "", typed) == expected
+    masks = pipe({"image": photos[0], "text": text, "candidates": candidates})["masks"]
+    said = answer(pipe, photos[0], text, "", typed).split("Mask ")[1:]
+    for line, mask, words in zip(said, masks, candidates, strict=True):
+        assert ("Among the words to choose from" in line) == bool(words)
+        shown = re.findall(r"[:,] ([^:,]+?) (?:under )?[\d.]+%", line)
+        assert shown == [word["word"] for word in mask["words"]]
     with pytest.raises(ValueError, match="for each <mask>; the caption has 0"):
         answer(pipe, photos[0], "A dog.", "a dog", typed)
 
 
-def test_surprisals_are_the_librarys(pipes, recipe, photos):
-    words = surprisal(pipes[recipe], {"image": photos[0], "text": "A red dog."})["words"]
-    said = surprisals(pipes[recipe].predictor, photos[0], "A red dog.")[0]
-    assert len(words) == 4 and all(f'"{word["word"]}" {word["surprisal"]:.1f}' in said for word in words)
+def test_surprisals_are_the_librarys_and_run_one_way_with_no_punctuation(pipes, recipe, photos):
+    *words, _ = surprisal(pipes[recipe], {"image": photos[0], "text": "A red dog."})["words"]
+    reply = surprisals(pipes[recipe].predictor, photos[0], "A red dog.")
+    assert re.findall('<th scope="row">(.*?)</th>', reply.html) == ["A", "red", "dog"]
+    values = [word[key] for word in words for key in ("surprisal", "text_surprisal") if word[key] is not None]
+    bars = re.findall(r'--share: ([\d.]+)"></span>([\d.]+)', reply.html)
+    assert [number for _, number in bars] == [f"{value:.1f}" for value in values]
+    scale = max(8, *values)
+    assert [float(share) for share, _ in bars] == pytest.approx([value / scale for value in values], abs=1e-3)
 
 
 def test_a_bad_or_taken_port_is_named(octobert, checkpoints):

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from transformers import RobertaForMaskedLM
 
 from modeling_octobert import GroundedFillMaskPipeline, embed, learn_word, surprisal
 from modeling_octobert.checkpoints.loading import load_checkpoint
-from modeling_octobert.utils.shading import draw_surprisal
 
 TEXT = "A dog's wug-like hat near a zebra café."
 
@@ -81,15 +79,6 @@ def test_a_taught_name_is_one_word_with_its_log_ppl(checkpoints, photo):
 def test_a_bad_row_is_named(pipe, photo, text, message):
     with pytest.raises(ValueError, match=f"row 1: .*{message}"):
         surprisal(pipe, [{"image": photo, "text": "A dog."}, {"image": photo, "text": text}])
-
-
-def test_shading_is_blue_where_the_photo_helps_and_orange_where_it_hinders():
-    def colours(gain):
-        words = [{"word": "dog", "surprisal": 9 - gain, "text_surprisal": 9}]
-        pixels = np.asarray(draw_surprisal(Image.new("RGB", (40, 30)), {"words": words}), int)
-        return (pixels[..., 2] - pixels[..., 0]).sum()
-
-    assert colours(-5) < colours(-1) < colours(0) == 0 < colours(1) < colours(5)
 
 
 @torch.no_grad()
