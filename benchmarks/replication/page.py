@@ -140,11 +140,14 @@ def _predictor_table(folder: Path) -> Table:
     title, columns = "What makes a word easy", {"beta": "Standardised beta", "verdict": "Verdict"}
     if not folder.exists():
         return Table(title, "", columns, [("The four findings", {"verdict": "not run"})])
-    words = pd.read_csv(folder / "words.csv")
+    words = pd.read_csv(folder / "all_words.csv").query("fitted")
     study = Study(_SEEN, words, pd.read_csv(folder / "regression.csv"), [])
     rows = [
-        (claim, {"beta": found.beta, "verdict": found.verdict.replace("contradicted", "fails")})
-        for claim, (found,) in findings([study])
+        (
+            f"{statement} ({measured_as})",
+            {"beta": found.beta, "verdict": found.verdict.replace("contradicted", "fails")},
+        )
+        for statement, measured_as, (found,) in findings([study])
         if found
     ]
     return Table(title, f"The paper's four findings, on {len(words)} seen words.", columns, list(rows))

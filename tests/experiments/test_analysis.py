@@ -39,7 +39,7 @@ def analysis(world):
 
 @pytest.mark.parametrize(("prefix", "tested"), [("", SEEN), ("wide_", WORDS)])
 def test_planted_effects_come_out(analysis, prefix, tested):
-    words, table = sheet(analysis / f"{prefix}words.csv"), sheet(analysis / f"{prefix}regression.csv")
+    words, table = sheet(analysis / f"{prefix}fitted_words.csv"), sheet(analysis / f"{prefix}regression.csv")
     assert set(words["word"]) == set(tested) - {"baby", "dog"}
     assert sheet(analysis / f"{prefix}left_out.csv").values.tolist() == [
         ["baby", "familiarity concreteness imageability"],
@@ -52,9 +52,12 @@ def test_planted_effects_come_out(analysis, prefix, tested):
     for planted in (("log_ppl", "familiarity"), ("iou_any", "box_size")):
         assert fits.loc[planted, "beta"] > 0.6 and fits.loc[planted, "p_holm"] < 0.01
     findings = (analysis / "findings.md").read_text()
-    assert re.search(r"3\. Familiarity raises log PPL( \| [^|]* replicates){2} \|", findings)
+    claim = "3. More familiar words are harder to name (Familiarity raises log PPL)"
+    assert "2. Words for larger things are easier to locate (Box size raises IoU Any)" in findings
+    assert re.search(rf"{re.escape(claim)}( \| [^|]* replicates){{2}} \|", findings)
     assert r"- System: \<b\>Planted\</b\>" in findings and "'Total' on line 27" in findings
 
+    assert not (analysis / f"{prefix}words.csv").exists()
     every = sheet(analysis / f"{prefix}all_words.csv")
     assert sorted(every["word"]) == sorted(tested) and every[list(OUTCOMES)].notna().all(axis=None)
     fitted = every[every.pop("fitted")].replace(math.inf, math.nan).reset_index(drop=True)
@@ -62,7 +65,7 @@ def test_planted_effects_come_out(analysis, prefix, tested):
 
 
 def test_predictors_by_hand(world, analysis, towers, tmp_path):
-    row = sheet(analysis / "words.csv").set_index("word").loc["gray"]
+    row = sheet(analysis / "fitted_words.csv").set_index("word").loc["gray"]
     assert [row["rated_as"], row["familiarity"], row["concreteness"], row["imageability"]] == ["grey", *RATINGS["gray"]]
     assert row["box_size"] == pytest.approx(WIDTHS["gray"] * 32 / (toys.WIDTH * toys.HEIGHT))
     assert row["cooccurring_objects"] == len({(WIDTHS[word], n % 3) for n, word in enumerate(WORDS[1::2])}) + 4

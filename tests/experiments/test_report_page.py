@@ -1,5 +1,6 @@
 """The analysis report in Chromium: it stands alone, agrees with its files, and can be read anywhere."""
 
+import io
 import json
 import math
 import random
@@ -7,8 +8,9 @@ import re
 import shutil
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 from planted import NUISANCE, RATINGS, SEEN, WIDTHS, Planted, analyze, make_world, sheet
+from selenium.webdriver import Keys
 
 from dataset_builder import prepare
 from modeling_octobert.evaluation import evaluate_system
@@ -47,7 +49,6 @@ class Report:
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
-    pytest.importorskip("selenium")
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("needs chromium and chromedriver on PATH")
     from browser import chromium
@@ -99,14 +100,14 @@ def assert_agrees_with_files(page, results, analysis):
     for test in notes.keys() - {"all"}:
         prefix = "wide_" * (test == "wide_test")
         assert_study_agrees(page, test, *(sheet(analysis / f"{prefix}{n}.csv") for n in ("all_words", "regression")))
-        fitted = page.read(f"#{test}-words tbody th:not(.muted)")
-        assert fitted == sheet(analysis / f"{prefix}words.csv")["word"].tolist()
+        fitted = page.read(f"#{test}-words tbody th:not(.muted)", "e.firstChild.textContent")
+        assert fitted == sheet(analysis / f"{prefix}fitted_words.csv")["word"].tolist()
         assert page.read(f"#{test}-words tbody th.muted") == sheet(analysis / f"{prefix}left_out.csv")["word"].tolist()
 
     lines = [line for line in (analysis / "findings.md").read_text().splitlines() if re.match(r"\| \d", line)]
     assert lines == [
-        f"| {claim} | {' | '.join(f'{beta} {verdict}'.strip() for verdict, beta in cells)} |"
-        for (claim, _), *cells in page.table("findings-table")[1:]
+        f"| {statement} ({measured_as}) | {' | '.join(f'{beta} {verdict}'.strip() for verdict, beta in cells)} |"
+        for (statement, measured_as), *cells in page.table("findings-table")[1:]
     ]
     gallery = sheet(analysis / "gallery.csv")
     assert page.read("figure mark") == gallery["word"].tolist()
@@ -260,3 +261,97 @@ def test_outlines_lie_outside_their_boxes_and_small_ones_have_a_close_up(driver,
             selector, f"(s => [s.borderWidth, s.outlineWidth, s.outlineOffset])(getComputedStyle(e, {part}))"
         )
         assert {(border, width, float(offset[:-2]) >= 0) for border, width, offset in lines} == {("0px", "2px", True)}
+
+
+class Guessing(Planted):
+    """It reads one word as two tokens, and draws several boxes, of which the second is its best."""
+
+    def __init__(self):
+        super().__init__()
+        self.about = {"recipe": "compact"}
+
+    def answer(self, photo, cases):
+        answers = super().answer(photo, cases)
+        for answer, case in zip(answers, cases, strict=True):
+            answer["rank"] = 1
+            answer["words"] = [{"word": "other" if case.word == "gray" else case.word.upper(), "score": 0.5}]
+            answer["boxes"] = [[0, 0, 96, 32], [48, 0, 96, 32]]
+            answer["box_scores"] = [0.2, 0.9]
+        return answers
+
+
+@pytest.fixture(scope="module")
+def guessing(tmp_path_factory, towers):
+    world = make_world(tmp_path_factory.getbasetemp(), towers)
+    folder = tmp_path_factory.mktemp("guessing")
+    evaluate_system(Guessing(), world.data, folder / "results", ["seen_test"])
+    analyze(folder / "results", *world.flags, "--output", folder / "out")
+    return folder / "out/report.html"
+
+
+def test_a_hit_that_is_no_first_guess_is_counted_and_its_word_marked(driver, guessing):
+    page = Report(driver, guessing)
+    assert page.read(".hits") == [
+        "Seen words: in 5 of the 120 hits, the word has several tokens, and another word was the system's first guess."
+    ]
+    assert [row[0] for row in page.table("seen_test-words")[1:] if row[0][1]] == [["gray", "several tokens"]]
+    assert "only has to beat the other spellings with as many tokens" in page.read("body")[0]
+
+
+def test_the_first_of_several_boxes_is_marked(driver, guessing, alone):
+    page = Report(driver, guessing)
+    assert len(page.read(".predicted b")) == len(page.read("figure"))
+    assert set(page.read(".predicted:has(b)", "e.style.left")) == {"50%"}
+    assert Report(driver, alone).read(".predicted b") == []
+
+
+@pytest.mark.parametrize("test", ["seen_test", "wide_test"])
+def test_the_hardest_words_by_each_score_lead_to_a_case(driver, world, alone, test):
+    page = Report(driver, alone)
+    shown = dict(page.read(f"#{test}-words a", "[e.textContent, document.querySelector(e.hash + ' mark').textContent]"))
+    assert all(word == marked for word, marked in shown.items())
+    words = sheet(world.analysis / ("wide_all_words.csv" if test == "wide_test" else "all_words.csv"))
+    for hardest in (words.nlargest(8, "log_gppl_any"), words.nlargest(8, "log_ppl"), words.nsmallest(8, "iou_any")):
+        assert set(hardest["word"]) <= shown.keys()
+
+
+def test_it_states_its_results_and_the_norms_scales_in_plain_words(driver, alone, guessing):
+    page = Report(driver, alone)
+    first, _, effects = page.read("#summary li")
+    named = sum(RATINGS[word][0] <= 4 for word in SEEN) / len(SEEN)
+    assert first.startswith(f"Seen words: the system ranks the hidden word first in {named:.1%} of the cases")
+    assert "More familiar words are harder to name." in effects
+    assert "Words for larger things are easier to locate." in effects
+    familiarity = [ratings[0] for word, ratings in RATINGS.items() if word != "baby"]
+    assert any(f"runs from {min(familiarity):.1f} to {max(familiarity):.1f}." in text for text in page.read("dd"))
+
+    text = Report(driver, guessing).read("body", "e.innerText")[0]
+    assert "ready-made networks" in text and not re.search("recipe|tower|frozen", text)
+
+
+def test_on_a_phone_hidden_columns_are_announced_and_the_focus_stays_in_sight(driver, alone):
+    page = Report(driver, alone, PHONE)
+    headings = driver.find_elements("css selector", "#seen_test-words thead button")
+    hidden = sum(
+        right > PHONE - 15 for right in page.read("#seen_test-words thead th", "e.getBoundingClientRect().right")
+    )
+    hint = ".more-columns:has(+ * > #seen_test-words)"
+    assert hidden > 8 and page.read(hint, "e.innerText") == [f"Scroll sideways for {hidden} more columns →"]
+    assert page.read(".more-columns:has(+ .effects)", "e.checkVisibility()") == [False, False]
+
+    driver.execute_script("arguments[0].focus()", headings[-1])
+    for heading in reversed(headings[1:-1]):
+        driver.switch_to.active_element.send_keys(Keys.SHIFT, Keys.TAB)
+        assert driver.switch_to.active_element == heading
+        (first_column,) = page.read("#seen_test-words thead th:first-child", "e.getBoundingClientRect().right")
+        (focus,) = page.read(":focus", "e.getBoundingClientRect()")
+        assert first_column <= focus["left"] < focus["right"] <= PHONE
+
+
+def test_a_forced_dark_mode_changes_no_colour(driver, alone):
+    def picture(is_forced):
+        driver.execute_cdp_cmd("Emulation.setAutoDarkModeOverride", {"enabled": is_forced})
+        Report(driver, alone).read("#seen_test-effects", "e.scrollIntoView()")
+        return Image.open(io.BytesIO(driver.get_screenshot_as_png())).convert("RGB")
+
+    assert ImageChops.difference(picture(is_forced=True), picture(is_forced=False)).getbbox() is None

@@ -17,7 +17,8 @@ from ...evaluation.results import Record
 def unigram_log_ppl(data: Path, words: Iterable[str]) -> dict[str, float]:
     """Minus the log of each word's share of the pre-training captions' words, with one added to every count."""
     counts: Counter[str] = Counter()
-    for captions in rows["captions"] if (rows := load_split(data, "pretrain")) else []:
+    rows = load_split(data, "pretrain")
+    for captions in rows["captions"] if rows else []:
         for caption in captions:
             counts.update(WORD.findall(fold(caption["text"])))
     total = counts.total() + len(counts) + 1  # the last is for all words that never occur
@@ -28,7 +29,8 @@ def photo_column(data: Path, photo_ids: Collection[str], column: str) -> Iterato
     """From the `grounded` splits, since a test split keeps only the captions that have cases."""
     missing = set(photo_ids)
     for split in reversed(read_manifest(data)["counts"]["grounded"]):  # the large training split comes last
-        if missing and (rows := load_split(data, split, "grounded")):
+        rows = load_split(data, split, "grounded") if missing else None
+        if rows:
             values = rows.select_columns(column)
             for row, photo_id in enumerate(rows["photo_id"][:]):
                 if photo_id in missing:
@@ -68,7 +70,8 @@ def box_shares(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -
 def covered_share(boxes_xyxy: Sequence[Sequence[float]], width: int, height: int) -> float:
     """The area of the boxes' union, as a share of the photo's."""
     boxes = box_shares(boxes_xyxy, width, height)
-    xs, ys = np.unique(boxes[:, ::2]), np.unique(boxes[:, 1::2])
+    xs = np.unique(boxes[:, ::2])
+    ys = np.unique(boxes[:, 1::2])
     in_x = (boxes[:, :1] <= xs[:-1]) & (xs[1:] <= boxes[:, 2:3])  # (boxes, columns of the grid of all edges)
     in_y = (boxes[:, 1:2] <= ys[:-1]) & (ys[1:] <= boxes[:, 3:])
     return float(np.diff(xs) @ (in_x.T @ in_y) @ np.diff(ys))

@@ -94,8 +94,10 @@ def _checkpoints(run: Path, steps: Sequence[int] | None) -> dict[int, Path]:
         raise FileNotFoundError(f"{run}: no such folder; give the --output_dir of a training run")
     saved = [file.parent for file in run.glob("checkpoint-*/whole.json")]  # one that is being written has none yet
     final = [run] if (run / "config.json").exists() else []
-    found = {budget["steps"]: folder for folder in final + saved if (budget := read_budget(folder))}
-    if unknown := set(steps or ()) - found.keys():
+    budgets = {folder: read_budget(folder) for folder in final + saved}
+    found = {budget["steps"]: folder for folder, budget in budgets.items() if budget}
+    unknown = set(steps or ()) - found.keys()
+    if unknown:
         raise ValueError(f"--steps: {run} has no checkpoint at step {min(unknown)}; it has {sorted(found)}")
     if len(found) < 2:
         raise ValueError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .columns import LABELS
+from .columns import LABELS, lower_is_better, statement
 from .regression import CLEAR, is_clear
 from .studies import Study
 
@@ -41,6 +41,12 @@ class Verdict(NamedTuple):
     beta: str
 
 
+class Finding(NamedTuple):
+    statement: str
+    measured_as: str
+    verdicts: list[Verdict | None]  # for each study; None if it could not test the finding
+
+
 def verdict(row: Any, sign: int) -> str:
     if sign == 0 and row.beta_low > -_SMALL and row.beta_high < _SMALL:
         return "replicates"
@@ -49,22 +55,33 @@ def verdict(row: Any, sign: int) -> str:
     return "replicates" if row.beta * sign > 0 else "contradicted"
 
 
-def findings(studies: Sequence[Study]) -> Iterator[tuple[str, list[Verdict | None]]]:
+def findings(studies: Sequence[Study]) -> Iterator[Finding]:
     """Each claim that some study could test, and what each study says of it."""
     fits = [{(row.predictor, row.outcome): row for row in study.regression.itertuples()} for study in studies]
     for number, predictor, outcome, sign in _CLAIMS:
-        verdicts = [
-            Verdict(verdict(row, sign), f"{row.beta:z.2f} [{row.beta_low:z.2f}, {row.beta_high:z.2f}]") if row else None
-            for row in (fit.get((predictor, outcome)) for fit in fits)
-        ]
+        verdicts = [_judge(fit.get((predictor, outcome)), sign) for fit in fits]
         if any(verdicts):
-            yield f"{number}. {LABELS[predictor]} {_DIRECTIONS[sign]} {LABELS[outcome]}", verdicts
+            is_harder = None if sign == 0 else (sign > 0) == lower_is_better(outcome)
+            yield Finding(
+                statement=f"{number}. {statement(predictor, outcome, is_harder)}",
+                measured_as=f"{LABELS[predictor]} {_DIRECTIONS[sign]} {LABELS[outcome]}",
+                verdicts=verdicts,
+            )
+
+
+def _judge(row: Any, sign: int) -> Verdict | None:
+    if row is None:
+        return None
+    return Verdict(verdict(row, sign), f"{row.beta:z.2f} [{row.beta_low:z.2f}, {row.beta_high:z.2f}]")
 
 
 def findings_markdown(studies: Sequence[Study], notes: Sequence[str]) -> str:
     """A page by itself. `notes` say what was analysed."""
     header = ["The paper's finding", *(f"{study.title} ({len(study.fitted)} words)" for study in studies)]
-    rows = [[claim, *(f"{v.beta} {v.verdict}" if v else "" for v in verdicts)] for claim, verdicts in findings(studies)]
-    table = "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
+    rows = [header, ["---"] * len(header)]
+    for finding in findings(studies):
+        cells = [f"{found.beta} {found.verdict}" if found else "" for found in finding.verdicts]
+        rows.append([f"{finding.statement} ({finding.measured_as})", *cells])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     sources = "".join("- " + re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(note.split())) + "\n" for note in notes)
     return f"# The findings of Ma, Pan and Chai (2023), tested again\n\n{sources}\n{CLEAR} {RULE}\n\n{table}"

@@ -12,7 +12,7 @@ class Term(NamedTuple):
 
 
 TESTS = {
-    "seen_test": Term("Seen words", "Common words that are not kept out of training, asked on the test photos."),
+    "seen_test": Term("Seen words", "Common words that may occur in the training captions, asked on the test photos."),
     "unseen_test": Term(
         "Unseen words",
         "Words that are kept out of the data's training captions. A system may still have met them elsewhere.",
@@ -38,7 +38,7 @@ _MEANINGS = {
     "for each of its tokens. 0 is certainty, 0.69 an even chance, and 4.61 one in a hundred.",
     "iou_any": "Intersection over union, which scores locating: the area that a gold box shares with the system's "
     "closest box, in percent of the area that the two cover. It is the mean over the gold boxes.",
-    "familiarity": "How familiar people rate the word, on the norms' own scale.",
+    "familiarity": "How familiar people rate the word.",
     "concreteness": "How far people rate it as something that the senses can perceive.",
     "imageability": "How easily people say that it calls up a mental image.",
     "unigram_log_ppl": "How rare it is: minus the log of its share of the words in the training captions.",
@@ -53,7 +53,16 @@ TERMS = {name: Term(LABELS[name], meaning) for name, meaning in _MEANINGS.items(
 TERMS |= {
     "log_gppl_all": Term("log G-PPL All", "The same, with IoU All."),
     "ghr_at_1_all": Term("G-HR@1 All", "Grounded hit rate: the cases that count for both HR@1 and Acc All."),
-    "hr_at_1": Term("HR@1", "Hit rate: the cases where the hidden word is the system's first guess."),
+    "hr_at_1": Term(
+        "HR@1",
+        "Hit rate: the cases where the hidden word has rank 1. For a word of one token, that means it is the system's "
+        "first guess. A word of several tokens only has to beat the other spellings with as many tokens.",
+    ),
+    "token": Term(
+        "Token",
+        "A piece of text that a system reads as one unit. A common word is one token, and a rarer one may be several, "
+        "as “shirt” and “less”.",
+    ),
     "iou_all": Term("IoU All", "The same overlap, of one rectangle around all gold boxes and one around the system's."),
     "acc_all": Term("Acc All", "Accuracy of locating: the cases whose IoU All is at least 50%."),
     "cases": Term("Cases", "The number of questions asked. One with no gold box counts for naming alone."),

@@ -53,6 +53,11 @@ class Norms:
         found = self.entries.get(self.entry_for(word), {})
         return {scale: fmean(found[scale]) if scale in found else math.nan for scale in self.scales}
 
+    def span(self, scale: str) -> str:
+        """Its lowest and highest rating, since a file does not say what its scale is."""
+        ratings = [rating for entry in self.entries.values() for rating in entry.get(scale, [])]
+        return f"{min(ratings):z.1f} to {max(ratings):z.1f}"
+
     def is_averaged(self, word: str) -> bool:
         return any(len(set(values)) > 1 for values in self.entries.get(self.entry_for(word), {}).values())
 
@@ -94,9 +99,11 @@ def _rated_rows(file: Path) -> Iterator[_Rated]:
         if {"m", "sd"} <= {cell.lower() for cell in cells.values()}:  # Glasgow: a scale stands over M, SD, N
             joined = joined if index else _joined_headings(cells)
             continue
-        columns = [(scale, cell) for heading, cell in cells.items() if (scale := _scale(joined.get(heading, heading)))]
+        named = [(_scale(joined.get(heading, heading)), cell) for heading, cell in cells.items()]
+        columns = [(scale, cell) for scale, cell in named if scale]
         scales = [scale for scale, _ in columns]
-        if twice := [scale for scale in scales if scales.count(scale) > 1]:
+        twice = [scale for scale in scales if scales.count(scale) > 1]
+        if twice:
             raise ValueError(f"{file}: has {scales.count(twice[0])} columns for {twice[0]}; keep one")
         given = {scale: cell for scale, cell in columns if cell.lower() not in _UNRATED}
         if given and "word" in row.known:
@@ -120,6 +127,7 @@ def _scale(heading: str) -> str | None:
 
 
 def _number(file: Path, row: _Rated, scale: str) -> float:
-    if not _NUMBER.fullmatch(text := row.cells[scale].lower().replace(",", ".").replace("\u2212", "-")):
+    text = row.cells[scale].lower().replace(",", ".").replace("\u2212", "-")
+    if not _NUMBER.fullmatch(text):
         raise ValueError(f"{file}, line {row.line}: {scale} must be a number or blank, got {brief(row.cells[scale])}")
     return float(text)

@@ -1,7 +1,7 @@
 """The report's tables, as text that is ready to show."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from grounded_perplexity.scores import case_values
@@ -24,6 +24,7 @@ class Cell(NamedTuple):
     value: float | None = None  # to sort by
     colour: str = ""
     muted: bool = False
+    link: str = ""  # the id of what it leads to, on this page
 
 
 class Table(NamedTuple):
@@ -54,12 +55,18 @@ def scores_table(results: Results) -> Table:
         ]
         for test, found in scores.items()
     ]
-    return Table([Cell("Test"), *map(_heading, ["cases", *keys])], rows, [*scores, "cases", *keys])
+    terms = [*scores, "cases", *keys]
+    if "log_ppl" in keys:
+        terms.append("token")
+    return Table([Cell("Test"), *map(_heading, ["cases", *keys])], rows, terms)
 
 
 def findings_table(studies: Sequence[Study]) -> Table:
     headings = [Cell(study.title, f"{len(study.fitted)} words") for study in studies]
-    rows = [[Cell(claim), *(Cell(*test) if test else Cell("") for test in tests)] for claim, tests in findings(studies)]
+    rows = []
+    for finding in findings(studies):
+        verdicts = [Cell(found.verdict, found.beta) if found else Cell("") for found in finding.verdicts]
+        rows.append([Cell(finding.statement, finding.measured_as), *verdicts])
     return Table([Cell("The paper's finding"), *headings], rows)
 
 
@@ -82,14 +89,16 @@ def regression_table(study: Study) -> Table:
     return Table([Cell("Effect"), *map(_heading, table.columns)], rows, list(table.columns))
 
 
-def words_table(study: Study) -> Table:
-    """The scores come first, to be in view on a phone."""
+def words_table(study: Study, anchors: Mapping[tuple[str, str], str]) -> Table:
+    """The scores come first, to be in view on a phone. `anchors` lead from a test's word to a case of it."""
     first = ["fitted", *(name for name in OUTCOMES if name in study.words)]
     words = study.words[[*first, *study.words.columns.drop(first)]]
-    rows = [
-        [cell._replace(muted=not values[0]) for cell in (Cell(word), *map(_cell, words.columns, values))]
-        for word, *values in words.itertuples()
-    ]
+    rows = []
+    for word, fitted, *values in words.itertuples():
+        note = "several tokens" if word in study.split_words else ""
+        label = Cell(word, note, link=anchors.get((study.test, word), ""))
+        cells = [label, *map(_cell, words.columns, [fitted, *values])]
+        rows.append([cell._replace(muted=not fitted) for cell in cells])
     terms = [name for name in words if name not in (*LABELS, "cases")]
     return Table([Cell("Word"), *map(_heading, words.columns)], rows, terms)
 

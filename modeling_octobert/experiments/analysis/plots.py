@@ -70,7 +70,8 @@ def scatter_plots(study: Study) -> dict[str, bytes]:
             known = shown[predictor].notna() & shown[row.outcome].notna()
             x, y = shown[predictor][known], shown[row.outcome][known]
             axes.scatter(x, y, s=14, color=_BLUE, alpha=0.6, linewidths=0)
-            axes.plot(ends := [x.min(), x.max()], np.polyval(np.polyfit(x, y, 1), ends), color=_ORANGE, linewidth=1.2)
+            ends = [x.min(), x.max()]
+            axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=_ORANGE, linewidth=1.2)
             axes.text(0.04, 0.88, f"r = {row.r:z.2f}", transform=axes.transAxes, fontsize=PANEL_TEXT)
             axes.set_ylabel(labels[row.outcome], fontsize=PANEL_TEXT, labelpad=2)
             axes.tick_params(labelsize=PANEL_TEXT, pad=2)

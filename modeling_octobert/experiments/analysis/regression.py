@@ -35,7 +35,8 @@ class Regression(NamedTuple):
 
 
 def check_size(words: int, predictors: int) -> None:
-    if words < (needed := 2 * (predictors + 1)):
+    needed = 2 * (predictors + 1)
+    if words < needed:
         raise CannotFit(f"too few words: {words}, and a fit of {predictors} predictors needs at least {needed}")
 
 
@@ -60,9 +61,11 @@ def regress(words: pd.DataFrame, predictors: Sequence[str], outcomes: Sequence[s
 
     table = pd.DataFrame(rows)
     table.insert(list(table).index("p") + 1, "p_holm", multipletests(table["p"], method="holm")[1])
-    if len(fitted) < _COMFORTABLE_WORDS * (count := table["predictor"].nunique()):
+    count = table["predictor"].nunique()
+    if len(fitted) < _COMFORTABLE_WORDS * count:
         notes.append(f"{len(fitted)} words are few for {count} predictors: p runs too small, so see p_robust.")
-    if tangled := list(dict.fromkeys(table["predictor"][table["vif"] > _HIGH_VIF])):
+    tangled = table["predictor"][table["vif"] > _HIGH_VIF].unique().tolist()
+    if tangled:
         names = ", ".join(LABELS[name] for name in tangled)
         notes.append(f"The other predictors nearly determine these (VIF above {_HIGH_VIF}): {names}.")
     return Regression(table, notes, fitted)
@@ -72,13 +75,16 @@ def _usable(words: pd.DataFrame, predictors: list[str], outcome: str) -> tuple[p
     """The words and predictors of one fit, and notes on the rest. Only a word with no gold box has gaps."""
     label, notes = LABELS[outcome], []
     known = [name for name in predictors if words[name][words[outcome].notna()].isna().mean() <= 0.5]
-    if words[outcome].notna().any() and (rare := [LABELS[name] for name in predictors if name not in known]):
+    rare = [LABELS[name] for name in predictors if name not in known]
+    if rare and words[outcome].notna().any():
         notes.append(f"Most words have no gold box, so the fit of {label} goes without: {', '.join(rare)}.")
     complete = words.dropna(subset=[outcome, *known])
-    if lost := words.index.difference(complete.index).tolist():
+    lost = words.index.difference(complete.index).tolist()
+    if lost:
         notes.append(f"These words have no gold box, so the fit of {label} lacks them: {', '.join(lost)}.")
     finite = complete[np.isfinite(complete[outcome])]
-    if lost := complete.index.difference(finite.index).tolist():
+    lost = complete.index.difference(finite.index).tolist()
+    if lost:
         notes.append(f"{label} is infinite for these words, so its fit lacks them: {', '.join(lost)}.")
     return finite, known, notes
 
@@ -92,16 +98,22 @@ def _fit(words: pd.DataFrame, predictors: list[str], outcome: str) -> list[dict[
     check_size(len(words), len(predictors))
     if not predictors:
         raise CannotFit("no predictor differs between the words")
-    if constant := [name for name in (outcome, *predictors) if not _varies(words[name])]:
+    names = [outcome, *predictors]
+    constant = [name for name in names if not _varies(words[name])]
+    if constant:
         raise CannotFit(f"{LABELS[constant[0]]} is the same for every word")
-    z = zscore(words[names := [outcome, *predictors]].to_numpy(float), ddof=1)
-    if (tied := np.abs(null_space(z, rcond=1e-7)).sum(axis=1) > 1e-4).any():
+    z = zscore(words[names].to_numpy(float), ddof=1)
+    tied = np.abs(null_space(z, rcond=1e-7)).sum(axis=1) > 1e-4
+    if tied.any():
         raise CannotFit(f"{' and '.join(LABELS[name] for name in compress(names, tied))} determine each other exactly")
 
-    y, design = z[:, 0], np.column_stack([z[:, 1:], np.ones(len(z))])
-    full, robust = OLS(y, design).fit(), OLS(y, design).fit(cov_type="HC3", use_t=True)
+    y = z[:, 0]
+    design = np.column_stack([z[:, 1:], np.ones(len(z))])
+    full = OLS(y, design).fit()
+    robust = OLS(y, design).fit(cov_type="HC3", use_t=True)
     correlations = np.corrcoef(z.T)
-    intervals, inflation = full.conf_int(ALPHA), np.linalg.inv(correlations[1:, 1:]).diagonal()
+    intervals = full.conf_int(ALPHA)
+    inflation = np.linalg.inv(correlations[1:, 1:]).diagonal()
     rows = []
     for i, name in enumerate(predictors):
         chi2, p, _ = full.compare_lr_test(OLS(y, np.delete(design, i, axis=1)).fit())

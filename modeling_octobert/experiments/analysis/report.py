@@ -24,9 +24,10 @@ from .page import render_page
 from .plots import heat_map, png
 from .studies import Study, run_studies
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_NO_NORMS = "No --norms: people's ratings of words are not among the predictors."
+_NO_NORMS = "People's ratings of words are not among the predictors, since no --norms were given."
+_RELEASED_ROBERTA = "roberta-base as released; the paper first trained it further on captions"
 _GALLERY_COLUMNS = "kind split photo_id caption text word answer rank log_ppl iou_any".split()
 
 
@@ -43,14 +44,15 @@ def analyze(
     norms = read_norms(norms_file) if norms_file else None
     results = read_results(results_folder)
     manifest = read_manifest(data)
-    if (fingerprint := manifest["fingerprint"]) != results.report["data"]["fingerprint"]:
+    fingerprint = manifest["fingerprint"]
+    if fingerprint != results.report["data"]["fingerprint"]:
         raise ValueError(f"{results_folder}: was evaluated on other data than {data}; give the same --data")
     with new_folder(output) as folder:
         language_model = partial(text_log_ppl, source=roberta, precision=precision, cache=cache)
         studies, failures = run_studies(results, data, norms, language_model)
 
         notes = _norms_notes(norms, norms_file.name) if norms and norms_file else [_NO_NORMS]
-        notes.append(f"RoBERTa log PPL is by {roberta or 'roberta-base as released; the paper fine-tuned it first'}.")
+        notes.append(f"The language model that guesses words from the caption alone is {roberta or _RELEASED_ROBERTA}.")
         if "wide_test" not in results.sets:
             notes.append("The results have no wide word set; for more words, evaluate with --splits wide_test too.")
         notes += [*_results_notes(results), *failures]
@@ -58,11 +60,11 @@ def analyze(
         for study in studies:
             _write_study(folder, study)
             (folder / f"{study.prefix}predictors.png").write_bytes(png(heat_map(study, results.name)))
-        gallery = choose_cases(results)
+        gallery = choose_cases(results, studies)
         write_sheet(folder / "gallery.csv", _gallery_rows(gallery))
         sources = [f"System: {results.name}, on the prepared data {fingerprint} ({manifest['source']}).", *notes]
         (folder / "findings.md").write_text(findings_markdown(studies, sources), encoding="utf-8")
-        page = render_page(results, studies, sources, exhibits(data, gallery))
+        page = render_page(results, studies, sources, exhibits(data, gallery), norms)
         (folder / "report.html").write_text(page, encoding="utf-8")
         about = {
             "format_version": FORMAT_VERSION,
@@ -76,8 +78,10 @@ def analyze(
 
 
 def _norms_notes(norms: Norms, name: str) -> list[str]:
-    notes = [f"Norms, which are people's ratings of words: {name}."]
-    if absent := [scale for scale in RATINGS if scale not in norms.scales]:
+    spans = ", ".join(f"{scale} from {norms.span(scale)}" for scale in norms.scales)
+    notes = [f"The norms, which are people's ratings of words, are {name}. They rate {spans}; higher means more."]
+    absent = [scale for scale in RATINGS if scale not in norms.scales]
+    if absent:
         notes.append(f"The norms have no {' or '.join(absent)}, so the fits go without.")
     if norms.summaries:
         notes.append(f"Rows of the norms that are taken for summaries, not words: {', '.join(norms.summaries)}.")
@@ -86,9 +90,11 @@ def _norms_notes(norms: Norms, name: str) -> list[str]:
 
 def _results_notes(results: Results) -> Iterator[str]:
     """What the evaluation knew against its own scores."""
-    if sample := results.report.get("sample"):
+    sample = results.report.get("sample")
+    if sample:
         yield f"Each test was asked on a sample of at most {sample:,} photos."
-    if (trained := results.report.get("trained_photos", {})) is None:
+    trained = results.report.get("trained_photos", {})
+    if trained is None:
         yield "The system was trained on other data, which may hold these photos."
     for test, photo_ids in (trained or {}).items():
         if test in TESTS:
@@ -98,7 +104,8 @@ def _results_notes(results: Results) -> Iterator[str]:
 def _write_study(folder: Path, study: Study) -> None:
     """In all_words.csv a blank is unknown and "inf" is infinite, so that it sorts as the page does."""
     every = study.words.reset_index().astype(object).replace(math.inf, "inf")
-    for name, table in (("all_words", every), ("words", study.fitted.reset_index()), ("regression", study.regression)):
+    tables = {"all_words": every, "fitted_words": study.fitted.reset_index(), "regression": study.regression}
+    for name, table in tables.items():
         write_sheet(folder / f"{study.prefix}{name}.csv", table.to_dict("records"))
     gaps = ~np.isfinite(study.words[~study.words["fitted"]].filter(list(LABELS)))
     with (folder / f"{study.prefix}left_out.csv").open("w", encoding="utf-8", newline="") as stream:

@@ -15,6 +15,7 @@ from .corpus import scene_predictors, unigram_log_ppl
 from .glossary import TESTS
 from .norms import Norms
 from .regression import CannotFit, check_size, regress
+from .split_words import split_words
 
 _PREFIXES = {"seen_test": "", "wide_test": "wide_"}  # the tests that are studied, and how their files' names begin
 
@@ -25,6 +26,7 @@ class Study:
     words: pd.DataFrame  # every word of the test, and whether it is "fitted"
     regression: pd.DataFrame
     notes: list[str]
+    split_words: Sequence[str] = ()  # those that the system reads as several tokens
 
     @property
     def title(self) -> str:
@@ -63,7 +65,8 @@ def run_studies(
             unrated = len(words) - len(_rated(words))
             failures[test] = str(error) + f" (the norms lack {unrated} of its {len(words)})" * bool(unrated)
 
-    if cases := [case for test in tables for case in results.sets[test]]:
+    cases = [case for test in tables for case in results.sets[test]]
+    if cases:
         values = pd.DataFrame(scene_predictors(data, cases)).assign(roberta_log_ppl=text_log_ppl(cases))
         means = values.groupby([pd.Series(case[key] for case in cases) for key in ("split", "word")]).mean()
         unigram = pd.Series(unigram_log_ppl(data, {case["word"] for case in cases}))
@@ -74,7 +77,8 @@ def run_studies(
             try:
                 table, notes, fitted = regress(_rated(words), predictors, outcomes)
                 words["fitted"] = words.index.isin(fitted)
-                studies.append(Study(test, words, table, _word_notes(words, norms) + notes))
+                split = split_words(results.sets[test])
+                studies.append(Study(test, words, table, _word_notes(words, norms, split) + notes, split))
             except CannotFit as error:
                 failures[test] = str(error)
     if not studies:
@@ -96,9 +100,10 @@ def _scores_and_ratings(cases: Sequence[Record], norms: Norms | None) -> pd.Data
     return words
 
 
-def _word_notes(words: pd.DataFrame, norms: Norms | None) -> list[str]:
+def _word_notes(words: pd.DataFrame, norms: Norms | None, split: list[str]) -> list[str]:
     fitted = words[words["fitted"]]
     lists = {f"Fitted, but tested on under {MIN_PHOTOS} photos": fitted.index[fitted["photos"] < MIN_PHOTOS].tolist()}
+    lists["Read as several tokens, so ranked among spellings of that length"] = split
     if norms:
         lists |= {
             "Left out for lack of a rating": words.index.difference(_rated(words).index).tolist(),
