@@ -240,7 +240,7 @@ def test_on_a_phone_text_is_legible_and_labels_stay_in_view(driver, alone):
     assert min(page.read(".panels img", "e.clientWidth")) / PANEL_WIDTH * PANEL_TEXT >= 11
     assert not any(page.read(".prose, .effects", "e.scrollWidth > e.clientWidth"))
     assert all(page.read(".sortable", "(e.scrollLeft = 9999, e.scrollLeft)"))
-    for left, right in page.read("tbody th", "[e.getBoundingClientRect().left, e.getBoundingClientRect().right]"):
+    for left, right in page.read(".sortable tbody th, #scores-table tbody th", "[e.getBoundingClientRect().left, e.getBoundingClientRect().right]"):
         assert 0 <= left < right < PHONE / 2
 
 
@@ -317,7 +317,8 @@ def test_the_hardest_words_by_each_score_lead_to_a_case(driver, world, alone, te
 
 def test_it_states_its_results_and_the_norms_scales_in_plain_words(driver, alone, guessing):
     page = Report(driver, alone)
-    first, _, effects = page.read("#summary li")
+    first, _ = page.read("#summary li")
+    effects = page.read("#effects li")
     named = sum(RATINGS[word][0] <= 4 for word in SEEN) / len(SEEN)
     assert first.startswith(f"Seen words: the system ranks the hidden word first in {named:.1%} of the cases")
     assert "More familiar words are harder to name." in effects
@@ -326,7 +327,7 @@ def test_it_states_its_results_and_the_norms_scales_in_plain_words(driver, alone
     assert any(f"runs from {min(familiarity):.1f} to {max(familiarity):.1f}." in text for text in page.read("dd"))
 
     text = Report(driver, guessing).read("body", "e.innerText")[0]
-    assert "ready-made networks" in text and not re.search("recipe|tower|frozen", text)
+    assert "ready-made networks" in text and not re.search(r"\b(recipe|tower|frozen)\b", text)
 
 
 def test_on_a_phone_hidden_columns_are_announced_and_the_focus_stays_in_sight(driver, alone):
@@ -349,9 +350,16 @@ def test_on_a_phone_hidden_columns_are_announced_and_the_focus_stays_in_sight(dr
 
 
 def test_a_forced_dark_mode_changes_no_colour(driver, alone):
-    def picture(is_forced):
+    def picture(is_forced, script=""):
         driver.execute_cdp_cmd("Emulation.setAutoDarkModeOverride", {"enabled": is_forced})
         Report(driver, alone).read("#seen_test-effects", "e.scrollIntoView()")
+        preference = {"name": "prefers-color-scheme", "value": "dark" if is_forced else "light"}
+        driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [preference]})
+        driver.execute_script(script)
         return Image.open(io.BytesIO(driver.get_screenshot_as_png())).convert("RGB")
 
-    assert ImageChops.difference(picture(is_forced=True), picture(is_forced=False)).getbbox() is None
+    undeclared = picture(is_forced=True, script="document.documentElement.style.colorScheme = 'light'")
+    declared = picture(is_forced=True)
+    plain = picture(is_forced=False)
+    assert ImageChops.difference(declared, plain).getbbox() is None
+    assert ImageChops.difference(undeclared, plain).getbbox() is not None

@@ -1,6 +1,7 @@
 """The report's main results, as sentences."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from grounded_perplexity.scores import summarize
 
@@ -10,17 +11,18 @@ from .regression import hardness, is_clear
 from .studies import Study
 
 
-def summary(results: Results, studies: Sequence[Study]) -> list[str]:
-    """The effects are those of the study with the most words."""
-    sentences = [_scores(results, study) for study in studies]
+class Summary(NamedTuple):
+    scores: list[str]  # one for each study
+    largest: Study  # the one with the most words
+    effects: list[str]  # its clear effects, the strongest first
+
+
+def summary(results: Results, studies: Sequence[Study]) -> Summary:
     largest = max(studies, key=lambda study: len(study.fitted))
     clear = [row for row in largest.regression.itertuples() if is_clear(row)]
     clear.sort(key=lambda row: abs(row.beta), reverse=True)
     effects = [f"{statement(row.predictor, row.outcome, is_harder=hardness(row) > 0)}." for row in clear]
-    among = f"Among {len(largest.fitted)} words ({largest.title.lower()})"
-    if effects:
-        return [*sentences, f"{among}, these effects are clear, the largest first. {' '.join(effects)}"]
-    return [*sentences, f"{among}, no property of a word has a clear effect on how hard it is."]
+    return Summary([_scores(results, study) for study in studies], largest, effects)
 
 
 def _scores(results: Results, study: Study) -> str:
