@@ -43,6 +43,7 @@ def serving(source: str, host: str, port: int | None, precision: str) -> Iterato
                 state_session_capacity=_MAX_TABS,
                 prevent_thread_lock=True,
                 quiet=True,
+                _frontend=False,  # Or else Gradio gives up on a busy machine, where its first page takes over 3 s.
             )
         except OSError as error:
             raise OSError(f"cannot listen on {host}, port {port or 'any'}; check --host and --port") from error

@@ -46,11 +46,6 @@ class _Mark(NamedTuple):
         return "" if self.box else " (no box)"
 
 
-def is_absent(referent: dict[str, Any]) -> bool:
-    """Of a result's mask or phrase."""
-    return referent.get("presence") == "absent"
-
-
 def draw(photo: Image.Image, result: dict[str, Any]) -> Image.Image:
     """Each mask and phrase has a colour and a label. Edges that would hide each other are drawn side by side.
 

@@ -261,6 +261,7 @@ def test_it_listens_on_this_machine_alone_and_leaves_no_files(octobert, checkpoi
         assert list(Path(os.environ["GRADIO_TEMP_DIR"]).rglob("cat.jpg"))
 
     monkeypatch.setenv("GRADIO_SERVER_NAME", "127.0.0.2")  # Gradio's own setting must not move the page
+    monkeypatch.setattr("gradio.networking.url_ok", lambda url: False)  # as on a busy machine
     monkeypatch.setattr(demo, "_wait", visit)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from dataset_builder.folders import new_folder
 from dataset_builder.prepared import read_manifest
-from dataset_builder.sheets import write_rows, write_sheet
+from dataset_builder.sheets import write_sheet
 
 from ...evaluation.results import Record, Results, read_results
 from .columns import LABELS, RATINGS
@@ -108,8 +108,8 @@ def _write_study(folder: Path, study: Study) -> None:
     for name, table in tables.items():
         write_sheet(folder / f"{study.prefix}{name}.csv", table.to_dict("records"))
     gaps = ~np.isfinite(study.words[~study.words["fitted"]].filter(list(LABELS)))
-    with (folder / f"{study.prefix}left_out.csv").open("w", encoding="utf-8", newline="") as stream:
-        write_rows(stream, [["word", "lacks"], *([word, " ".join(gap.index[gap])] for word, gap in gaps.iterrows())])
+    left_out = [{"word": word, "lacks": " ".join(gap.index[gap])} for word, gap in gaps.iterrows()]
+    write_sheet(folder / f"{study.prefix}left_out.csv", left_out, header=["word", "lacks"])
 
 
 def _gallery_rows(gallery: Mapping[str, list[Record]]) -> Iterator[Record]:
