@@ -71,6 +71,13 @@ def test_suggestions_and_candidates_have_one_order(chain, shown):
     assert sorted(suggested) == sorted(FORMS) and scores == sorted(scores, reverse=True)
 
 
+def test_siglip_says_the_same_in_a_lower_precision(parts, chain, shown, tmp_path):
+    _, tokenizer, siglip, images = parts
+    store = TensorStore(tmp_path / "rounded.sqlite")
+    rounded = SiglipWords(siglip, tokenizer, images, base_words(FORMS), store, "bfloat16")
+    assert rounded.listed(shown) == pytest.approx(chain.sight.listed(shown), abs=0.2)
+
+
 def test_a_plural_takes_the_vector_of_its_singular_unless_it_is_listed_itself():
     forms = read_word_list()
     assert (forms["women"], forms["glasses"], forms["dog"]) == ("woman", "glasses", "dog")

@@ -31,7 +31,7 @@ class SiglipWords:
         precision: str = "float32",
     ) -> None:
         self.precision = choose_precision(precision, model.device)
-        self.model = lowered(model, self.precision)
+        self.model = lowered(model, self.precision, ["vision_model.encoder", "text_model.encoder"])
         self.tokenizer = tokenizer
         self.image_processor = image_processor
         self.store = store
