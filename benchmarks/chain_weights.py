@@ -34,6 +34,7 @@ class Collector(System):
         self.cases: list[Case] = []
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        self.chain.read_ahead([case.text for case in cases])
         for case in cases:
             evidence, place = self.chain.with_target(photo, case.text, case.word)
             lengths = [length for length in SUGGESTED_LENGTHS if length != evidence.length]

@@ -25,6 +25,7 @@ SUGGESTED_LENGTHS = (1, 2, 3)  # in tokens; each costs a pass of RoBERTa
 
 _SUGGESTIONS = 5
 _BEAM = 1000
+_RECENT_READINGS = 8
 _NO_PHOTO = EncodedPhoto({}, (1, 1))
 
 
@@ -35,6 +36,13 @@ class Weights(NamedTuple):
 
 
 TUNED = Weights(photo=0.5, listed=5.0, length=0.0)  # by benchmarks/chain_weights.py
+
+
+class Widened(NamedTuple):
+    """A text with several masks in the place of its one."""
+
+    text: str
+    length: int
 
 
 class Spellings(NamedTuple):
@@ -91,9 +99,11 @@ class Chain(System):
         self.processor = text.predictor.processor
         self.about = {"precision": sight.precision, "weights": weights._asdict(), "listed_words": len(forms)}
         self._spellings = lru_cache(self._spell)
-        self._log_probs = lru_cache(8)(self._read)
+        self._read = lru_cache(_RECENT_READINGS)(self._read_together)
+        self._ahead: dict[Widened, np.ndarray] = {}
 
     def answer(self, photo: Photo, cases: Sequence[Cloze]) -> list[dict[str, Any]]:
+        self.read_ahead([case.text for case in cases])
         answers = []
         for case in cases:
             evidence, place = self.with_target(photo, case.text, case.word)
@@ -104,8 +114,13 @@ class Chain(System):
         return answers
 
     def score_candidates(self, photo: Photo, text: str, candidates: Sequence[str]) -> list[float]:
+        self.read_ahead([text])
         found = (self.with_target(photo, text, word) for word in candidates)
         return [float(evidence.across_lengths(self.weights)[place]) for evidence, place in found]
+
+    def read_ahead(self, texts: Sequence[str]) -> None:
+        """RoBERTa is several times faster on many texts at once."""
+        self._ahead = self._read(tuple(Widened(text, length) for text in texts for length in SUGGESTED_LENGTHS))
 
     def evidence(self, photo: Photo, text: str, length: int) -> Evidence:
         """For the listed words of this many tokens."""
@@ -154,12 +169,20 @@ class Chain(System):
             spellings[length] = Spellings(words, np.array(list(found)), np.array(places))
         return spellings
 
-    def _read(self, text: str, length: int) -> np.ndarray:
-        """RoBERTa's (masks, tokens) log-probabilities, with this many masks in the place of the one."""
-        ids = self.processor.encode(text).input_ids
-        at = self._mask(text).position
-        widened = (*ids[:at], *[ids[at]] * length, *ids[at + 1 :])
-        return self.text.predictor.read([(_NO_PHOTO, widened)])[0].log_probs.astype(float)
+    def _log_probs(self, text: str, length: int) -> np.ndarray:
+        """RoBERTa's, as (masks, tokens)."""
+        wanted = Widened(text, length)
+        found = self._ahead if wanted in self._ahead else self._read((wanted,))
+        return found[wanted]
+
+    def _read_together(self, wanted: tuple[Widened, ...]) -> dict[Widened, np.ndarray]:
+        passes = []
+        for text, length in wanted:
+            ids = self.processor.encode(text).input_ids
+            at = self._mask(text).position
+            passes.append((_NO_PHOTO, (*ids[:at], *[ids[at]] * length, *ids[at + 1 :])))
+        readings = self.text.predictor.read(passes)
+        return {key: reading.log_probs.astype(float) for key, reading in zip(wanted, readings, strict=True)}
 
 
 def _rank(evidence: Evidence, place: int, log_probs: np.ndarray, weights: Weights) -> int:
