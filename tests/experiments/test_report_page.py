@@ -240,7 +240,10 @@ def test_on_a_phone_text_is_legible_and_labels_stay_in_view(driver, alone):
     assert min(page.read(".panels img", "e.clientWidth")) / PANEL_WIDTH * PANEL_TEXT >= 11
     assert not any(page.read(".prose, .effects", "e.scrollWidth > e.clientWidth"))
     assert all(page.read(".sortable", "(e.scrollLeft = 9999, e.scrollLeft)"))
-    for left, right in page.read(".sortable tbody th, #scores-table tbody th", "[e.getBoundingClientRect().left, e.getBoundingClientRect().right]"):
+    for left, right in page.read(
+        ".sortable tbody th, #scores-table tbody th",
+        "[e.getBoundingClientRect().left, e.getBoundingClientRect().right]",
+    ):
         assert 0 <= left < right < PHONE / 2
 
 
