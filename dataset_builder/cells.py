@@ -18,7 +18,7 @@ from .limits import MAX_ROW_LINES, MAX_UNPACKED_BYTES
 from .text_files import Line, checked_line
 
 # How R, pandas and Excel write a missing value. "nan", "null" and "none" are words.
-_MISSING = frozenset(["", "NA", "<NA>", "NaN", "N/A", "#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"])
+_MISSING = frozenset(["", *"NA <NA> NaN N/A n/a #N/A #NULL! #REF! #VALUE! #NAME? #DIV/0!".split()])
 _LIST = re.compile(r"""\s*(\[|c?\((["'].*["'],?|[\d\s.,]+,[\d\s.]+)\)\s*$)""", re.DOTALL)
 _LIST_PART = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\]|\d+\.?\d*)(\s+(?=['"\[\d]))?""")
 _PHOTO_NAME = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|heic)\b", re.IGNORECASE)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .entries import as_list, box_frame, checked_caption, corner_and_size, fields, fitted_box
 from .faults import Faults, brief
 from .file_errors import reading
-from .gova_words import fold, in_any_number
+from .gova_words import fold, in_any_number, visible
 from .photo_files import PhotoFile, as_typed, check_photo, note_absent
 from .records import Box
 from .text_files import read_json
@@ -149,11 +149,12 @@ def _classes(categories: list[_Placed], faults: Faults) -> dict[str, str]:
     for place, given in categories:
         with faults.at(place):
             category = fields(given, "id", "name")
-            if not isinstance(name := category["name"], str) or not _plain(name):
+            name = category["name"]
+            if not isinstance(name, str) or not _plain(visible(name)):
                 raise ValueError(f"the name must be text, got {brief(name)}")
             if _id(category["id"]) in classes:
                 raise ValueError("an earlier category has this id too")
-            classes[_id(category["id"])] = " ".join(name.replace("_", " ").split())
+            classes[_id(category["id"])] = " ".join(visible(name).replace("_", " ").split())
     return classes
 
 

@@ -40,12 +40,13 @@ WORD = re.compile(r"[^\W\d_]+")
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]"
 )
+_OTHER_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _LIGATURE_OR_WIDE = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a]")
 
 
 def visible(text: str) -> str:
     """Text as a reader sees it, without what comes along from a PDF or a web page. The model reads it so too."""
-    text = _INVISIBLE.sub("", text)
+    text = _OTHER_SPACE.sub(" ", _INVISIBLE.sub("", text))
     text = _LIGATURE_OR_WIDE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
     return unicodedata.normalize("NFC", text)
 

@@ -56,7 +56,7 @@ def _first_release(setting: Setting) -> Iterator[Ask]:
     folder, archive = setting.work / _FIRST_RELEASE, setting.work / f"{_FIRST_RELEASE}.tar"
     subprocess.run(["git", "-C", Path(__file__).parents[2], "archive", "--output", archive, _FIRST_RELEASE], check=True)
     with tarfile.open(archive) as packed:
-        packed.extractall(folder, filter="data")
+        packed.extractall(folder)  # our own archive; Python 3.11.2 has no `filter`
     command, pipe, env = [sys.executable, "-c", _RELEASE_SCRIPT], subprocess.PIPE, os.environ | {"PYTHONPATH": ""}
     with subprocess.Popen(command, cwd=folder, env=env, stdin=pipe, stdout=pipe, text=True) as process:
 

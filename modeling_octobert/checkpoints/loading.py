@@ -1,7 +1,6 @@
 """Loads a checkpoint for the commands."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,21 +8,18 @@ from contextvars import ContextVar
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from transformers import AutoConfig, PreTrainedConfig
-from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_INDEX_NAME, cached_file
+from transformers.utils import CONFIG_NAME, cached_file
 
 from ..exported.folder import is_export
 from ..model.configuration import OctoBertConfig, patch_config
 from ..model.limits import MAX_IMAGE_SIZE
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
+from .model_files import check_config_file, check_other_files
 
 DEFAULT_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained")
 NAIVE_CHECKPOINT = str(Path(__file__).parent.parent / "pretrained_naive")
-
-_PROCESSOR_FILES = (PROCESSOR_NAME, "tokenizer.json", "tokenizer_config.json")  # without one, defaults would run
 
 _chosen_device: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
@@ -58,57 +54,16 @@ def read_config(source: str | os.PathLike[str]) -> PreTrainedConfig:
         raise ValueError(f"{source}: is an export, which only `octobert predict` runs; give the model it was made from")
     if Path(source).is_dir() and not Path(source, "config.json").exists():
         raise FileNotFoundError(f"{source}: holds no model (no config.json); has its training finished?")
-    _check_whole(_config_file(source))
+    check_config_file(source)
     try:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from error
 
 
-def _config_file(source: str | os.PathLike[str]) -> Path:
-    """In a folder, or fetched from the Hub."""
-    if Path(source).is_dir():
-        return Path(source, CONFIG_NAME)
-    try:
-        return Path(hf_hub_download(os.fspath(source), CONFIG_NAME))
-    except HFValidationError as error:
-        raise FileNotFoundError(f"{source}: no such folder") from error
-    except GatedRepoError as error:
-        raise PermissionError(
-            f"{source}: is a gated model; accept its terms on its Hub page, and run `hf auth login`"
-        ) from error
-    except RepositoryNotFoundError as error:
-        raise FileNotFoundError(
-            f"{source}: no such folder, and the Hub has no such model; a private one needs `hf auth login`"
-        ) from error
-    except RemoteEntryNotFoundError as error:
-        raise FileNotFoundError(
-            f"{source}: this Hub repository has no {CONFIG_NAME}; the authors' .pth files need `octobert convert`"
-        ) from error
-    except Exception as error:  # the HTTP library's errors share no base with the disk's
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise OSError(f"{source}: no such folder, and it could not be fetched from the Hub ({cause})") from error
-
-
-def _check_whole(file: Path) -> None:
-    try:
-        if not isinstance(json.loads(file.read_bytes()), dict):
-            raise ValueError("not a JSON object")
-    except ValueError as error:
-        raise ValueError(f"{file}: is cut short or damaged ({error}); copy the model again") from error
-
-
-def _check_files(source: str | os.PathLike[str]) -> None:
-    """The weights are checked as they are read."""
-    for name in (*_PROCESSOR_FILES, SAFE_WEIGHTS_INDEX_NAME):
-        if file := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
-            _check_whole(Path(file))
-        elif name in _PROCESSOR_FILES:
-            raise FileNotFoundError(f"{source}: has no {name}; copy the model again, or save its processor there too")
-
-
 def read_octobert_config(source: str | os.PathLike[str]) -> OctoBertConfig:
-    if not isinstance(config := read_config(source), OctoBertConfig):
+    config = read_config(source)
+    if not isinstance(config, OctoBertConfig):
         raise ValueError(f"{source}: is a {config.model_type} model, not an OctoBERT")
     return config
 
@@ -132,7 +87,7 @@ def load_checkpoint(
 ) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
     """An OctoBERT, on the GPU if there is one."""
     config = read_octobert_config(source)
-    _check_files(source)
+    check_other_files(source)
     processor = OctoBertProcessor.from_pretrained(source)
     if image_size is not None:
         patch = getattr(patch_config(config), "patch_size", 1)

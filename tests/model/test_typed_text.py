@@ -36,7 +36,7 @@ def test_hidden_characters_move_no_surprisal(pipe, photo, text):
 def test_a_phrase_is_found_among_hidden_characters(pipe, text):
     spans = ask(pipe.processor, text, ["coffee", "ca\u200bfé"]).phrases
     assert [visible(text[start:end]) for start, end in spans] == ["coffee", "café"]
-    assert gova_words.visible(text).split() == visible(text).split()
+    assert gova_words.visible(text) == visible(text)
 
 
 def test_targets_and_candidates_are_read_without_hidden_characters(pipe, photo):
