@@ -74,7 +74,8 @@ def _gather(
             with reading.faults.at(entry.place):
                 if source_split and entry.split not in (None, source_split):
                     raise ValueError(f"its split is {entry.split}, but the file was given as {source_split}")
-                if split := entry.split or default:
+                split = entry.split or default
+                if split:
                     first, where = stated.setdefault(entry.photo, (split, entry.place))
                     if split != first:
                         raise ValueError(f"puts {entry.photo.path.name} in {split}, but {where} puts it in {first}")

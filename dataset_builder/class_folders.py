@@ -11,11 +11,12 @@ def read_class_folders(folder: Path, reading: Reading) -> Iterator[Entry]:
     children = _folders(folder)
     by_split = bool(children) and all(child.name.lower() in SPLITS for child in children)  # "train" is a class too
     places = [(SPLITS[child.name.lower()], child) for child in children] if by_split else [(None, folder)]
-    classes = [(split, kind, files) for split, at in places for kind in _folders(at) if (files := photos_below(kind))]
+    classes = [(split, kind, photos_below(kind)) for split, place in places for kind in _folders(place)]
+    classes = [(split, kind, files) for split, kind, files in classes if files]
     if len({kind.name for _, kind, _ in classes}) < 2:
         raise ValueError(
             f"{folder}: is not a COCO folder, Flickr30K Entities (no train.txt) or a saved dataset, and has no folders "
-            "of photos for two or more classes; for captions of your own, give their .csv or .jsonl file"
+            "of photos for two or more classes; for captions of your own, give their .csv, .xlsx or .jsonl file"
         )
     for split, kind, files in classes:
         with reading.faults.at(str(kind)):

@@ -85,7 +85,8 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
 
     A user may have a part of a public data set, so absent photos are no fault. Nor is a split without captions.
     """
-    if split not in (splits := coco_splits(folder)):
+    splits = coco_splits(folder)
+    if split not in splits:
         raise FileNotFoundError(
             f"{folder}: has no COCO split {split!r}, which needs annotations/instances_{split}.json and the photos in "
             f"{split}/" + (f"; it has {', '.join(splits)}" if splits else "")
@@ -99,11 +100,14 @@ def read_coco(folder: Path, split: str, faults: Faults | None = None) -> CocoSpl
     boxes_of = _by_photo(boxes, ids, noted)
     captions_of = _by_photo(_load(captions_file, "annotations")[0] if captions_file.exists() else [], ids, noted)
 
-    photos, absent, photo_folder = {}, [], _photo_folder(folder, split)
+    photos = {}
+    absent = []
+    photo_folder = _photo_folder(folder, split)
     for place, given in images:
         with noted.at(place):
             image = fields(given, "id", "file_name")
-            if (photo_id := _id(image["id"])) in photos:
+            photo_id = _id(image["id"])
+            if photo_id in photos:
                 raise ValueError("an earlier image has this id too")
             path = as_typed(str(image["file_name"]), photo_folder)
             if path is None:
@@ -171,7 +175,8 @@ def _by_photo(annotations: list[_Placed], photo_ids: set[str], faults: Faults) -
     found = defaultdict(list)
     for place, record in annotations:
         with faults.at(place):
-            if (photo_id := _id(fields(record, "image_id")["image_id"])) not in photo_ids:
+            photo_id = _id(fields(record, "image_id")["image_id"])
+            if photo_id not in photo_ids:
                 raise ValueError(f"no image has its image_id, {brief(photo_id)}")
             found[photo_id].append((place, record))
     return found

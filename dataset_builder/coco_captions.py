@@ -24,13 +24,16 @@ def read_coco_captions(folder: Path, reading: Reading) -> Iterator[Entry]:
             f"{folder}: a COCO folder needs annotations/instances_SPLIT.json, annotations/captions_SPLIT.json "
             "and the photos in SPLIT/"
         )
-    if len(years := set(re.findall(r"20\d\d", " ".join(names)))) > 1:
+    years = set(re.findall(r"20\d\d", " ".join(names)))
+    if len(years) > 1:
         raise ValueError(
             f"{folder}: has the splits of {' and '.join(sorted(years))}, which share photos; keep one year"
         )
     for name in names:
-        split, photos = SPLITS.get(name.lower().rstrip("0123456789_-")), read_coco(folder, name, reading.faults).photos
-        if bare := sum(not photo.captions for photo in photos):
+        split = SPLITS.get(name.lower().rstrip("0123456789_-"))
+        photos = read_coco(folder, name, reading.faults).photos
+        bare = sum(not photo.captions for photo in photos)
+        if bare:
             logger.warning("Left out %d photos of %s that have no caption", bare, name)
         for photo in photos:
             place = f"{folder / name}, photo {photo.photo_id}"
@@ -57,9 +60,11 @@ def _phrases(photo: CocoPhoto, caption: CocoCaption) -> list[AnnotatedPhrase]:
 
 def _stated_count(text: str, mention: Mention) -> int | None:
     """How many things the name means, or None for a plural with no number."""
-    for word in reversed(WORD.findall(text[: mention.start].lower())[-_COUNT_REACH:]):
+    plural = is_plural(text[mention.start : mention.end])
+    reach = _COUNT_REACH if plural else 1  # "two sheep" are two, but "two men ride bicycle" has one
+    for word in reversed(WORD.findall(text[: mention.start].lower())[-reach:]):
         if word in _COUNTS:
             return _COUNTS[word]
         if word in _STARTS_A_PHRASE:
             break
-    return None if is_plural(text[mention.start : mention.end]) else 1
+    return None if plural else 1

@@ -73,8 +73,10 @@ def _rows(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     names = getattr(rows.features.get(columns.get("label")), "names", [])
     for index, given in enumerate(_undecoded(rows, columns)):
-        place, row = f"{source}, row {index}", given | ({"split": split} if split else {})
-        if isinstance(image := row.get("image"), dict):
+        place = f"{source}, row {index}"
+        row = given | ({"split": split} if split else {})
+        image = row.get("image")
+        if isinstance(image, dict):
             row["image"] = _stored(image, index, reading.scratch) if image.get("bytes") else image.get("path")
         if row.get("label") in range(len(names)):  # -1 is a hidden label
             row["label"] = names[int(row["label"])]

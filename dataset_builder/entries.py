@@ -51,7 +51,8 @@ def fields(record: Any, *required: str) -> dict[str, Any]:
     if not isinstance(record, Mapping):
         raise ValueError(f"should be an object with {' and '.join(map(repr, required))}, got {brief(record)}")
     found = {key.strip().lower(): value for key, value in record.items() if value is not None}
-    if missing := [key for key in required if key not in found]:
+    missing = [key for key in required if key not in found]
+    if missing:
         raise ValueError(f"has no {' or '.join(map(repr, missing))}; its keys are {brief(list(found))}")
     return found
 

@@ -31,7 +31,8 @@ def writing(file: object, below: str | os.PathLike[str] = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if reason := _lack_of_room(error):
+        reason = _lack_of_room(error)
+        if reason:
             raise OSError(f"{file}: cannot be written ({reason}); make room, or choose another place") from error
         if isinstance(error, OSError) and error.filename and str(error.filename).startswith(os.fspath(below)):
             raise type(error)(f"{file}: cannot be written ({error.strerror})") from error

@@ -49,7 +49,8 @@ def read_splits(
             raise ValueError(f"there is no subset {brief(subset)}; there is {SUBSET!r}")
         with reading(folder):
             wanted = subset_ids(listed)
-        if absent := wanted.difference(files):
+        absent = wanted.difference(files)
+        if absent:
             raise FileNotFoundError(f"{images}: lacks {len(absent)} photos of the 8k subset, such as {min(absent)}.jpg")
         files, skip_faulty = {name: files[name] for name in wanted}, False
     if wanted.isdisjoint(files):
@@ -139,7 +140,8 @@ def _parse_objects(xml: bytes) -> tuple[int, int, dict[int, list[Box]]]:
         if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height):
             raise ValueError(f"the box {corners} is empty or outside the photo of {width} x {height}")
         for name in thing.findall("name"):
-            if box not in (boxes := chains[int(name.text or "")]):
+            boxes = chains[int(name.text or "")]
+            if box not in boxes:
                 boxes.append(box)
                 check_box_count(len(boxes))
     return width, height, chains
@@ -206,7 +208,8 @@ def _read_lists(folder: Path) -> tuple[dict[str, list[str]], dict[str, set[int]]
         for row in _rows(folder / name, r"(\d+)(?:\.jpe?g|\.png|\.0+)?", "a photo's number", faults):
             if list_of.setdefault(row[1], name) != name:
                 faults.append(f"{folder / name}: photo {row[1]} is also in {list_of[row[1]]}")
-    if (file := folder / "UNRELATED_CAPTIONS").exists():
+    file = folder / "UNRELATED_CAPTIONS"
+    if file.exists():
         for row in _rows(file, r'(\d+)[\s,;"]+(\d+)', "a photo's number and a caption's", faults):
             unrelated[row[1]].add(int(row[2]))
     faults.report()
@@ -219,7 +222,8 @@ def _rows(file: Path, pattern: str, expected: str, faults: Faults) -> list[re.Ma
         rows = list_rows(file)
         first = next((number for number, row in rows if re.search(r"\d", row)), 0)  # above it, a title or a header
         for number, row in rows:
-            if match := re.fullmatch(pattern, row, re.IGNORECASE):
+            match = re.fullmatch(pattern, row, re.IGNORECASE)
+            if match:
                 matches.append(match)
             elif number >= first:
                 faults.append(f"{file}: line {number} should be {expected}, got {brief(row)}")

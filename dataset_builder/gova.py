@@ -52,7 +52,8 @@ def commonest_words(grounded: dict[str, list[AnnotatedPhoto]], held_out: Sequenc
     for photo in grounded["train"] or grounded["validation"] + grounded["test"]:
         for caption in (caption for caption in photo.captions if not mentions(caption.text, forms)):
             for phrase in caption.phrases:
-                if phrase.boxes and (words := WORD.findall(caption.text, phrase.start, phrase.end)):
+                words = WORD.findall(caption.text, phrase.start, phrase.end)
+                if phrase.boxes and words:
                     boxed[words[-1].lower()] += 1
                 elif WORDS_ALONE in phrase.types:
                     words = [match[0].lower() for match in _words(caption, phrase, typed=True)]
@@ -79,7 +80,8 @@ def gova_splits(
     train, reported = grounded["train"], grounded["validation"] + grounded["test"]
     forms = in_any_number(held_out)
     seen_words = paper_seen_words(held_out) if seen is None else seen
-    if both := [word for word in seen_words if fold(word) in forms]:
+    both = [word for word in seen_words if fold(word) in forms]
+    if both:
         raise ValueError(f"a word cannot be both seen and held out, in any number: {', '.join(both)}")
 
     unseen_train, unseen_test = _divide_unseen(_occurrences(train, held_out, typed), seed)
@@ -175,6 +177,7 @@ def _with_cases(
         captions = [
             replace(caption, cases=cases.get((photo.photo_id, caption.number), [])) for caption in photo.captions
         ]
-        if captions := [caption for caption in captions if caption.cases or keep_all_captions]:
+        captions = [caption for caption in captions if caption.cases or keep_all_captions]
+        if captions:
             chosen.append(replace(photo, captions=captions))
     return chosen

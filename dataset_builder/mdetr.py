@@ -33,7 +33,9 @@ logger = logging.getLogger(__name__)
 
 def read_mdetr(file: Path, reading: Reading) -> Iterator[Entry]:
     """These files describe public data sets, of which a user may have a part. So absent photos are no fault."""
-    photos, faults, (images, annotations) = reading.photos, reading.faults, _load(file)
+    images, annotations = _load(file)
+    photos = reading.photos
+    faults = reading.faults
     boxes: dict[str, list[_Placed]] = defaultdict(list)
     for place, annotation in annotations:
         with faults.at(place):
@@ -44,13 +46,16 @@ def read_mdetr(file: Path, reading: Reading) -> Iterator[Entry]:
         with faults.at(place):
             ids[str(fields(image, "id")["id"])] += 1
 
-    absent, present, mended = set(), False, Counter[str]()
+    absent = set()
+    present = False
+    mended = Counter[str]()
     for place, image in images:
         entry = None
         with faults.at(place):
-            if not isinstance(image, dict) or "id" not in (image := fields(image)):
+            if not isinstance(image, dict) or "id" not in fields(image):  # reported above
                 continue
-            if ids[image_id := str(image["id"])] > 1:
+            image_id = str(fields(image)["id"])
+            if ids[image_id] > 1:
                 raise ValueError("another image has this id too, so their boxes cannot be told apart")
             image = fields(image, "file_name", "caption")
             try:
@@ -115,7 +120,8 @@ def _read_caption(
             if annotation.get("iscrowd") in (1, "1"):  # MDETR leaves these out too
                 continue
             box = _box(annotation["bbox"], frame, photo, mended)
-            if not (spans := as_list(annotation["tokens_positive"], '"tokens_positive"')):
+            spans = as_list(annotation["tokens_positive"], '"tokens_positive"')
+            if not spans:
                 raise ValueError('"tokens_positive" is empty, so no words name the box')
             for span in spans:
                 phrases[checked_span(span, image["caption"])] += filter(None, [box])

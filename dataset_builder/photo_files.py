@@ -123,16 +123,19 @@ class PhotoFinder:
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"the photo must be given as a path, got {brief(name)}")
         folders = [self.images] if self.images else [beside, Path()]
-        found = [file] if (file := as_typed(name, *folders)) else sorted(self._by_name.get(_folded(name), ()))
+        file = as_typed(name, *folders)
+        found = [file] if file else sorted(self._by_name.get(_folded(name), ()))
         parts = name.strip().replace("\\", "/").split("/")
-        if by_its_end := not found:
+        by_its_end = not found
+        if by_its_end:
             ends = (as_typed("/".join(parts[-count:]), folders[0]) for count in range(min(len(parts), 9), 0, -1))
             found = list(filter(None, ends))[:1]
         if not found:
             raise FileNotFoundError(f"no photo {brief(name)} in {folders[0].absolute()}")
         if len({file.resolve() for file in found}) > 1:
             raise ValueError(f"{brief(name)} could be {found[0]} or {found[1]}; give its folder too")
-        if (key := found[0].resolve()) not in self._checked:
+        key = found[0].resolve()
+        if key not in self._checked:
             self._checked[key] = check_photo(found[0].absolute())
         self._names[self._checked[key]][visible(os.path.normpath("/".join(parts)))] = by_its_end
         return self._checked[key]

@@ -34,7 +34,8 @@ def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(
             f"{file}: has format {brief(version)}, and this release reads {FORMAT_VERSION}; upgrade octobert"
         )
-    if lost := [key for key in ("fingerprint", "seed", "seen", "held_out", "counts") if key not in manifest]:
+    lost = [key for key in ("fingerprint", "seed", "seen", "held_out", "counts") if key not in manifest]
+    if lost:
         raise ValueError(f"{file}: has no {lost[0]!r}; {_AGAIN}")
     return manifest
 
@@ -46,7 +47,8 @@ def data_identity(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def read_card(folder: Path) -> tuple[DatasetCard, dict[tuple[str, str], dict[str, str]]]:
     """The card, and the entry in its header of each config and split."""
-    with reading(file := folder / "README.md"):
+    file = folder / "README.md"
+    with reading(file):
         text = file.read_text(encoding="utf-8-sig")
         try:
             card = DatasetCard(text)
@@ -55,7 +57,8 @@ def read_card(folder: Path) -> tuple[DatasetCard, dict[tuple[str, str], dict[str
             paths = [Path(split["path"]) for split in splits.values()]
         except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
             raise ValueError(f"its header no longer lists the data files; {_AGAIN}") from error
-        if outside := [path for path in paths if path.anchor or ".." in path.parts]:
+        outside = [path for path in paths if path.anchor or ".." in path.parts]
+        if outside:
             raise ValueError(f"lists {outside[0]}, which is outside the folder")
     return card, splits
 

@@ -65,8 +65,8 @@ def prepare(
     """Write a prepared folder, whole or not at all, and return its manifest.
 
     Args:
-        source: a .csv, .tsv or .jsonl file of captions; a .json file of MDETR's; a COCO folder; a folder with one for
-            each class; a `datasets` Dataset or its Hub id; or Flickr30K Entities (see `Flickr30kEntities`).
+        source: a .csv, .tsv, .xlsx or .jsonl file of captions; a .json file of MDETR's; a COCO folder; a folder with
+            one for each class; a `datasets` Dataset or its Hub id; or Flickr30K Entities (see `Flickr30kEntities`).
         images: the folder of photos, if they are not beside the annotations.
         validation, test: further sources, for those splits.
         seen, held_out: the words to test, and those to keep out of pre-training too; or files of them.
@@ -76,7 +76,8 @@ def prepare(
         template: the caption of a photo that has only a class, with {} for its name.
         dataset_config: which configuration of a dataset to load.
     """
-    (kind, source), photos = identify(source), Path(images) if images else None
+    kind, source = identify(source)
+    photos = Path(images) if images else None
     given = {None: source} | {
         name: s for name, s in (("validation", validation), ("test", test)) if s not in (None, "")
     }
@@ -129,9 +130,10 @@ def prepare(
 
 def _note_untrained(pretrain: list[AnnotatedPhoto], tested: Iterable[str]) -> None:
     trained = {word for photo in pretrain for caption in photo.captions for word in WORD.findall(caption.text.lower())}
+    untrained = [word for word in tested if word not in trained]
     if not pretrain:
         logger.warning("No caption is left for pre-training, so this data can only be evaluated on")
-    elif untrained := [word for word in tested if word not in trained]:
+    elif untrained:
         logger.warning("Tested as seen, but in no pre-training caption: %s", " ".join(untrained))
 
 

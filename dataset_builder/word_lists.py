@@ -24,13 +24,16 @@ def read_words(given: Words) -> list[str]:
 
 
 def _read_file(file: Path) -> list[str]:
-    rows, words, faults = list_rows(file), [], Faults()
+    rows = list_rows(file)
     if rows and rows[0][1].lower() in ("word", "words"):  # a column's header
         del rows[0]
     if not rows:
         raise ValueError(f"{file}: holds no word")
+    words = []
+    faults = Faults()
     for number, row in rows:
-        cells = [cell for raw in re.split(r"[,;\t]", row) if (cell := raw.strip("\"' "))]
+        cells = [cell.strip("\"' ") for cell in re.split(r"[,;\t]", row)]
+        cells = [cell for cell in cells if cell]
         with faults.at(f"{file}, line {number}"):
             if len(cells) > 1 and len(rows) > 1:  # a second column may be anything, such as parts of speech
                 raise ValueError(f"give one word a line, or all on one line, got {brief(row)}")

@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> int:
     from modeling_octobert.checkpoints.export import export
 
     hide_weight_bars()
-    check_outside(args.output, source := args.model or DEFAULT_CHECKPOINT)
+    source = args.model or DEFAULT_CHECKPOINT
+    check_outside(args.output, source)
     with new_folder(args.output) as folder, using_device("cpu"):
         model, processor = load_checkpoint(source, args.image_size)
         export(model.float(), processor, folder)

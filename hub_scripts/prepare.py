@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from dataset_builder import prepare
 
     names = "images validation test seen held_out seed skip_faulty subset template dataset_config".split()
-    options = {name: value for name in names if (value := getattr(args, name)) is not None}
+    options = {name: value for name, value in vars(args).items() if name in names and value is not None}
     try:
         manifest = prepare(args.source, args.output, **options)
     except FaultyRecords as error:
@@ -66,14 +66,17 @@ def _print_counts(manifest: dict[str, Any]) -> None:
         for split, n in splits.items():
             name, kinds = f"{config}/{split}", len(n["cases_by_word"])
             print(f"{name:<22}{n['photos']:>8}{n['captions']:>10}{n['boxed_phrases']:>15}{n['cases']:>8}{kinds:>7}")
-    if (linked := manifest.get("linked_captions")) is not None:
+    linked = manifest.get("linked_captions")
+    if linked is not None:
         captions = sum(n["captions"] for n in manifest["counts"]["grounded"].values())
         print(
             f"{linked} of {captions} captions ({linked / captions:.0%}) are linked to boxes; "
             "cases without boxes are tested for words alone"
         )
     for title, key, split in (("Seen", "seen", "seen_test"), ("Held out", "held_out", "unseen_test")):
-        if words := manifest[key]:
+        words = manifest[key]
+        if words:
             print(f"{title} {len(words)} word{'s' * (len(words) > 1)}: {' '.join(words)}")
-        if absent := [word for word in words if word not in manifest["counts"]["gova"][split]["cases_by_word"]]:
+        absent = [word for word in words if word not in manifest["counts"]["gova"][split]["cases_by_word"]]
+        if absent:
             print(f"These photos have no case in {split} for: {' '.join(absent)}", file=sys.stderr)

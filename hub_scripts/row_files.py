@@ -29,7 +29,8 @@ def user_rows(source: Path, required: Iterable[str] = ("image",), subfolders: bo
         return
     for row in read_rows(source, required=tuple(required)):
         known = dict(row.known)
-        if isinstance(image := known.get("image"), str):
+        image = known.get("image")
+        if isinstance(image, str):
             known["image"] = as_typed(image, source.parent, Path()) or image
         try:
             row = row._replace(known=known if source.suffix.lower() in JSON_SUFFIXES else _with_lists(known))

@@ -71,7 +71,8 @@ def _packed(rows: list[Any]) -> dict[str, Any]:
     packed: list[Any] = [None] * len(rows)
     for place, row in enumerate(rows):
         with suppress(OSError, ValueError, TypeError, KeyError):
-            if (name := os.fspath(row["image"])) not in photos:
+            name = os.fspath(row["image"])
+            if name not in photos:
                 if not os.path.isfile(name) or os.path.getsize(name) > _PHOTO_BYTES:
                     continue
                 photos[name] = base64.b64encode(Path(name).read_bytes()).decode()

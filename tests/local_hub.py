@@ -1,6 +1,7 @@
 """A stand-in for the Hugging Face Hub on this machine's loopback, whose downloads can be made to fail."""
 
 import hashlib
+import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,6 +24,8 @@ class _Files(BaseHTTPRequestHandler):
 
     def _answer(self, with_content):
         hub = self.server
+        if self.path.startswith("/api/models/"):
+            return self._describe()
         repo, _, rest = self.path.strip("/").partition("/resolve/")
         name = rest.partition("/")[2]
         fault = hub.faults.get((repo, name))
@@ -45,6 +48,13 @@ class _Files(BaseHTTPRequestHandler):
         if with_content:
             hub.downloads.append((repo, name))
             self.wfile.write(content[start:half] if fault == "cut" else content[start:])
+
+    def _describe(self):
+        """A repository's commit. It lists no files."""
+        repo = "/".join(self.path.partition("?")[0].split("/")[3:5])
+        content = json.dumps([] if "/tree/" in self.path else {"id": repo, "sha": COMMIT}).encode()
+        self._head(200, {}, len(content))
+        self.wfile.write(content)
 
     def _head(self, status, headers, length=0):
         self.send_response(status)

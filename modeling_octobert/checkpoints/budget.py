@@ -47,7 +47,8 @@ def write_budget(folder: Path, budget: dict[str, Any]) -> None:
 
 def copy_budget(source: str, folder: Path) -> None:
     """For a model whose trained weights are those of `source`."""
-    if budget := read_budget(source):
+    budget = read_budget(source)
+    if budget:
         write_budget(folder, budget)
 
 

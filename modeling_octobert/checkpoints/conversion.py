@@ -88,7 +88,8 @@ _RESNET_BLOCK = re.compile(
 
 def authors_key(key: str) -> str:
     """Where the authors keep one of our weights."""
-    if block := _RESNET_BLOCK.fullmatch(key):
+    block = _RESNET_BLOCK.fullmatch(key)
+    if block:
         stage, number, layer, kind, name = block.groups()
         norm = kind == "normalization"
         part = f"downsample.{int(norm)}" if layer is None else f"{'bn' if norm else 'conv'}{int(layer) + 1}"
@@ -102,7 +103,8 @@ def authors_key(key: str) -> str:
 
 
 def config_from_args(args: Mapping[str, Any]) -> OctoBertConfig:
-    if absent := [name for name in (*_SIZES, *_SUPPORTED) if name not in args]:
+    absent = [name for name in (*_SIZES, *_SUPPORTED) if name not in args]
+    if absent:
         raise ValueError(f"its args lack {', '.join(absent)}")
     for name, allowed in _SUPPORTED.items():
         if args[name] not in allowed:
@@ -133,7 +135,8 @@ def model_from_state(config: OctoBertConfig, state: Mapping[str, Any]) -> OctoBe
             if name in theirs and (found := getattr(theirs[name], "shape", ())) != shape
         ],
     }
-    if report := [f"{len(keys)} {kind}: {', '.join(keys[:3])}" for kind, keys in faults.items() if keys]:
+    report = [f"{len(keys)} {kind}: {', '.join(keys[:3])}" for kind, keys in faults.items() if keys]
+    if report:
         raise ValueError(f"its weights do not fit the model; {'; '.join(report)}")
     if not torch.equal(theirs[_BIAS], theirs[_BIAS_TWIN]):
         raise ValueError(f"{_BIAS} and {_BIAS_TWIN} should be one tensor, but differ")

@@ -30,5 +30,6 @@ def save_portable(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcess
     model.config.update(dict.fromkeys(local))
     model.save_pretrained(folder, with_towers=bool(local))
     processor.save_pretrained(folder)
-    if budget := read_budget(source):
+    budget = read_budget(source)
+    if budget:
         write_budget(folder, budget)

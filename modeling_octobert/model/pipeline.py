@@ -70,13 +70,15 @@ class GroundedFillMaskPipeline(Pipeline):
     def _sanitize_parameters(
         self, top_k: int | None = None, drop_absent: bool | None = None, **others: Any
     ) -> tuple[dict[str, Any], ...]:
-        if misplaced := sorted({"text", "phrases", "targets", "candidates"} & set(others)):
+        misplaced = sorted({"text", "phrases", "targets", "candidates"} & set(others))
+        if misplaced:
             raise ValueError(f'"{misplaced[0]}" belongs in the row, beside "image"')
         if "precision" in others:
             raise ValueError('precision is set once, as pipeline("grounded-fill-mask", precision=...)')
         if top_k is not None and (not isinstance(top_k, int) or top_k < 1):
             raise ValueError(f"top_k must be a whole number from 1 up, got {top_k!r}")
-        if unknown := sorted(set(others) - _PASSED_ON):
+        unknown = sorted(set(others) - _PASSED_ON)
+        if unknown:
             warnings.warn(f"grounded-fill-mask ignores these arguments: {', '.join(unknown)}", stacklevel=3)
         opening = {"timeout": others["timeout"]} if "timeout" in others else {}
         options = {"top_k": top_k, "drop_absent": drop_absent}

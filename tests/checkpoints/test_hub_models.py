@@ -55,4 +55,5 @@ def test_a_broken_download_gets_one_line_and_the_next_run_ends_it(hub, octobert,
     status, _, errors = octobert(*command)
     assert status == 1 and f"its {name} could not be fetched" in errors.splitlines()[-1]
     hub.faults.clear()
-    assert octobert(*command)[0] == 0
+    status, _, errors = octobert(*command)
+    assert status == 0, errors
