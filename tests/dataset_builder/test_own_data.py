@@ -194,8 +194,8 @@ def test_a_size_from_before_the_exif_rotation_is_refused(folder):
 def test_the_real_mdetr_file_has_its_own_phrases_and_boxes(shared, tmp_path):
     file = shared / "data/formats/final_flickr_separateGT_train_sample.json"
     content = json.loads(file.read_text())
-    for image in content["images"]:
-        Image.new("L", (int(image["width"]), int(image["height"]))).save(tmp_path / image["file_name"])
+    for shade, image in enumerate(content["images"]):
+        Image.new("L", (int(image["width"]), int(image["height"])), 8 * shade).save(tmp_path / image["file_name"])
     photos = {photo.photo_id: photo for split in read(file, images=tmp_path).values() for photo in split}
     for image in content["images"]:
         found = spans(photos[str(image["original_img_id"])].captions[0])
