@@ -64,7 +64,7 @@ class AskingPanel:
         self.texts = [self._caption, self._phrases, self._candidates]
         with gr.Row():
             self._ask_button = gr.Button("Name and locate", variant="primary", elem_id="ask")
-            self._score_button = gr.Button("Surprisal of each word", elem_id="score")
+            self._score_button = gr.Button("Show surprisal", elem_id="score")
         self.find_button = gr.Button("Which of my words are in this photo?", visible=False, elem_id="find")
 
     def _connect(self) -> None:

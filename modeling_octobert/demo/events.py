@@ -68,7 +68,7 @@ class Events:
             concurrency_id="model",  # One request runs at a time, since all visitors share the towers.
             trigger_mode="always_last" if is_background else "once",
             show_progress="hidden" if is_background else "full",
-            show_progress_on=outputs[0],
+            show_progress_on=outputs[:2],  # The first may be empty, and so out of sight.
             api_visibility="private",
         )
         event.failure(lambda: refusal(_FAILED), None, list(refusal(_FAILED)), api_visibility="private")

@@ -11,7 +11,7 @@ from .asking import lines
 
 MAX_PHOTOS = 24  # of one word
 
-_THUMBNAIL = (400, 400)
+_THUMBNAIL = (480, 480)
 
 Shares = tuple[float, ...]  # x and y in turn, from 0 to 1 of the upright photo's width and height
 
