@@ -1,6 +1,7 @@
 """Puts the page together."""
 
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 
@@ -23,7 +24,7 @@ def build_page(predictor: Predictor, source: str, files: Path) -> gr.Blocks:
         teaching = TeachingPanel(events, asking, source, files)
 
         # Gradio reloads the page after a dropped connection, so the browser keeps what is in the forms.
-        choices = [asking.photo, *teaching.choices]
+        choices: list[Any] = [asking.photo, *teaching.choices]
         for field in choices:
             in_browser(field.change, "octobert.keepChoices", choices, [])
         restored = in_browser(page.load, "octobert.keptForms", [], [*asking.texts, *teaching.texts, *choices])
