@@ -4,6 +4,7 @@ from transformers import AutoConfig, AutoModel, AutoProcessor
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from .checkpoints.loading import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT
+from .checkpoints.old_formats import upgrade as _upgrade
 from .learning.teaching import learn_word, learn_words
 from .learning.word_files import export_words, merge_words
 from .measures.embeddings import embed
@@ -30,6 +31,7 @@ __all__ = [
     "surprisal",
 ]
 
+OctoBertForGroundedMaskedLM.upgrade = staticmethod(_upgrade)
 AutoConfig.register(OctoBertConfig.model_type, OctoBertConfig)
 AutoModel.register(OctoBertConfig, OctoBertForGroundedMaskedLM)
 AutoProcessor.register(OctoBertConfig, OctoBertProcessor)

@@ -21,11 +21,15 @@ from transformers import (
     RobertaConfig,
     RobertaForMaskedLM,
     RobertaTokenizer,
+    SiglipConfig,
+    SiglipModel,
     ViltConfig,
     ViltForMaskedLM,
     ViltImageProcessorPil,
     ViltProcessor,
 )
+
+from modeling_octobert.model.presence import MaskInputs, PhraseInputs
 
 COLOURS = ["red", "blue", "green", "yellow"]
 THINGS = ["ball", "car", "dog", "hat"]
@@ -83,9 +87,13 @@ def write_towers(folder):
     small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     text = {**small, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 2, "pad_token_id": 1}
     owl = OwlViTConfig(text_config=text, vision_config={**small, "image_size": 96, "patch_size": 16}, projection_dim=32)
+    siglip = SiglipConfig(
+        text_config={**text, "max_position_embeddings": 24}, vision_config={**small, "image_size": 32, "patch_size": 8}
+    )
     towers = {
         "roberta": RobertaForMaskedLM(RobertaConfig(**text, max_position_embeddings=260, initializer_range=0.2)),
         "owl": OwlViTForObjectDetection(owl),
+        "siglip": SiglipModel(siglip),
         "resnet": ResNetForImageClassification(ResNetConfig(embedding_size=8, hidden_sizes=[16] * 3, depths=[1] * 3)),
     }
     for parameter in towers["owl"].box_head.parameters():
@@ -107,9 +115,19 @@ def write_towers(folder):
     Dinov2Model(Dinov2Config(**small, image_size=96, patch_size=8, mlp_ratio=1)).save_pretrained(folder / "dinov2")
 
 
+def set_presence(model, logit, slope=0.0):
+    """Random towers have no `present`. This gives one, of this logit plus `slope` times OWL-ViT's best."""
+    phrase = dict.fromkeys(PhraseInputs._fields, 0.0) | {"one": logit, "owl_best": slope}
+    model.config.phrase_presence_coefficients = phrase
+    model.config.mask_presence_coefficients = dict.fromkeys(MaskInputs._fields, 0.0) | {"first_word": 1.0}
+
+
 def model_config(towers, recipe, **changes):
     sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "encoder_layers": 1}
     sizes |= {"object_decoder_layers": 2, "text_decoder_layers": 1, "num_queries": 6}
     sizes |= {"num_nouns": 6, "num_concepts": 12, "word_head_size": 32}
     vision = {"compact": "owl", "naive": "dinov2", "paper": "resnet"}[recipe]
-    return {"text_tower": str(towers / "roberta"), "vision_tower": str(towers / vision), **sizes, **changes}
+    sources = {"text_tower": str(towers / "roberta"), "vision_tower": str(towers / vision)}
+    if recipe == "compact":
+        sources["naming_tower"] = str(towers / "siglip")
+    return {**sources, **sizes, **changes}

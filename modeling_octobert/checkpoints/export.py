@@ -10,19 +10,21 @@ from PIL import Image
 from safetensors.numpy import save
 
 from ..exported.backend import ExportBackend
-from ..exported.folder import TOKENIZER, WORD_LIST, ExportFolder, graph_name, write_manifest
-from ..model.backend import Backend
+from ..exported.folder import TOKENIZER, WORD_LIST, ExportFolder, graph_name, text_part, tokenizer_name, write_manifest
+from ..model.backend import Backend, Pass
+from ..model.list_locator import Coefficients
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.predictor import Predictor
 from ..model.processing import OctoBertProcessor
 from ..model.torch_backend import TorchBackend
 from .loading import model_digest
 from .onnx_graphs import lower_to_int8, products_of, save_graph, trace
-from .onnx_parts import parts_of
+from .onnx_parts import parts_of, text_side_part
 
 logger = logging.getLogger(__name__)
 
 _CHECKED = ("A <mask>.", "Two <mask> <mask> <mask> stand in the dark, beside a white <mask>.", "A dog.")
+_UNLISTED = ("swirling fractal", "quux", "black blob")
 _GROSS_ERROR = 0.01  # in a log-probability
 
 
@@ -34,6 +36,11 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
             "have no fixed size"
         )
     parts = parts_of(model.eval(), processor)
+    photo_parts = [name for name in parts if name != "caption"]
+    sides = {}
+    if model.open_vocabulary:
+        sides = {"owl": model.text_sides().owl, "siglip": model.text_sides().siglip}
+    parts |= {text_part(tower): text_side_part(side) for tower, side in sides.items()}
     for name, part in parts.items():
         logger.info("Exporting the %s part", name)
         graph = trace(part)
@@ -44,14 +51,16 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
 
     backend, tokenizer = TorchBackend(model, processor), processor.tokenizer
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
-    if listed := backend.vocabulary.listed:
-        (folder / WORD_LIST).write_bytes(save(listed._asdict()))
+    if backend.lookup:
+        (folder / WORD_LIST).write_bytes(save(backend.lookup.table._asdict()))
+    for tower, side in sides.items():
+        side.tokenizer.tokenizer.save(str(folder / tokenizer_name(tower)), pretty=False)
     pixels = model.recipe.pixels
     rule: Any = backend.box_rule
     settings = {
         "recipe": model.config.recipe,
         "model_digest": model_digest(model.name_or_path),
-        "photo_parts": [name for name in parts if name != "caption"],
+        "photo_parts": photo_parts,
         "default_precision": "int8" if model.recipe.auto_int8 else "float32",
         "image_size": processor.image_size,
         "resample": int(pixels.resample),
@@ -64,6 +73,8 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
         "learned_words": model.config.learned_words,
         "plurals": [details["plural"] for details in model.lexicon.details],
         "box_rule": rule._asdict(),
+        "coefficients": Coefficients.of(model.config)._asdict(),
+        "prompts": {tower: side.tokenizer.settings for tower, side in sides.items()},
     }
     write_manifest(folder, settings)
     _check(backend, ExportBackend(ExportFolder(folder), "float32"), model.name_or_path)
@@ -74,10 +85,11 @@ def _check(original: Backend, exported: Backend, name: str) -> None:
     photo = Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 50).convert("RGB")
     pair = Predictor(original), Predictor(exported)
     for text in _CHECKED:
-        ids = tuple(original.processor.encode(text).input_ids)
-        wanted, found = (one.read([(one.encode_photo(photo, photo.size), ids)])[0] for one in pair)
+        asked = Pass(tuple(original.processor.encode(text).input_ids), _UNLISTED if original.vocabulary.lookup else ())
+        wanted, found = (one.read_passes([(one.encode_photo(photo, photo.size), asked)])[0] for one in pair)
         # Two regions of nearly one rank may change places, so the objects' own fields are left out.
-        if not np.allclose(found.log_probs, wanted.log_probs, rtol=0, atol=_GROSS_ERROR):
+        pairs = [(getattr(found, name), getattr(wanted, name)) for name in ("log_probs", "photo_gains")]
+        if not all(own is None or np.allclose(own, right, rtol=0, atol=_GROSS_ERROR) for own, right in pairs):
             raise ValueError(
                 f"{name}: its export does not answer as it does, with torch {version('torch')}, onnxscript "
                 f"{version('onnxscript')} and onnxruntime {version('onnxruntime')}; please report this"

@@ -68,14 +68,17 @@ def _quietly() -> Iterator[None]:
 
 
 def trace(part: Part) -> ir.Model:
-    tokens = {1: torch.export.Dim("tokens", min=2, max=MAX_TOKENS)}
+    tokens = torch.export.Dim("tokens", min=2, max=MAX_TOKENS)
+    words = torch.export.Dim("words", min=2)
+    varying = {"input_ids": {1: tokens}, "word_hints": {1: tokens}}
+    varying |= {"asked_owl": {0: words}, "asked_siglip": {0: words}, "asked_traits": {1: words}}
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             part.eval(),
             tuple(part.example.values()),
             input_names=list(part.example),
             output_names=list(part.outputs),
-            dynamic_shapes=(tuple(tokens if name == "input_ids" else None for name in part.example),),
+            dynamic_shapes=(tuple(varying.get(name) for name in part.example),),
             custom_translation_table=_TRANSLATIONS,
             opset_version=OPSET,
             optimize=False,

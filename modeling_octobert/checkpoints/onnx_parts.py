@@ -11,8 +11,13 @@ from transformers import PreTrainedModel
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.precision import with_parts
 from ..model.processing import OctoBertProcessor
-from ..model.tensors import PhotoFeatures, true_places
+from ..model.tensors import AskedWords, PhotoFeatures, true_places
+from ..model.text_sides import TextSide
 from ..model.torch_backend import reading_fields, word_layers
+from ..model.word_list import WordList
+from ..model.word_traits import WordTraits
+
+_EXAMPLE_WORDS = 5
 
 
 class Part(nn.Module):
@@ -44,25 +49,49 @@ def parts_of(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor) -
         states, boxes, _ = model.encode_photos(pixel_values)
         return {"region_states": states, "region_boxes": boxes}
 
+    def encode_for_naming(pixel_values: Tensor) -> dict[str, Tensor]:
+        return {"siglip_patches": model.encode_for_naming(pixel_values)}
+
     def look(pixel_values: Tensor) -> dict[str, Tensor]:
         return {"look_patches": model.look_at(pixel_values[0])[None].float()}
 
     towers = [child for child in model.vision_tower.children() if isinstance(child, PreTrainedModel)]
     parts = {"photo": Part(model.vision_tower, encode, pixels, towers)}
+    if model.naming_tower:
+        parts["naming"] = Part(model.naming_tower, encode_for_naming, pixels, [model.naming_tower.vision_model])
     if model.lexicon.records is not None:
         parts["look"] = Part(tower := model.look_tower(), look, pixels, [tower])
 
     reader = with_parts(model, layers := word_layers(model))
 
-    def read(input_ids: Tensor, region_states: Tensor, region_boxes: Tensor, **looks: Any) -> dict[str, Tensor]:
+    def read(input_ids: Tensor, region_states: Tensor, region_boxes: Tensor, **more: Any) -> dict[str, Tensor]:
         photo = PhotoFeatures(region_states, region_boxes, torch.ones_like(region_boxes[..., 0], dtype=torch.bool))
         masks, real = input_ids == processor.tokenizer.mask_token_id, torch.ones_like(input_ids)
+        if model.open_vocabulary:
+            more["asked_words"] = AskedWords(*(more.pop(f"asked_{name}") for name in AskedWords._fields))
         true_places(masks)  # so that the tracer takes them for several
         text = reader.text_tower.base_model(input_ids).last_hidden_state
         return reading_fields(
-            reader(input_ids, None, real, photo_features=photo, text_states=text, word_positions=masks, **looks)
+            reader(input_ids, None, real, photo_features=photo, text_states=text, word_positions=masks, **more)
         )
 
     example = {"input_ids": torch.tensor([processor.encode("A <mask> <mask> is here by the <mask>.").input_ids])}
     example |= {name: value for part in parts.values() for name, value in part.outputs.items()}
+    if model.open_vocabulary:
+        example |= _word_inputs(model.open_vocabulary.word_list, example["input_ids"].shape[1])
     return parts | {"caption": Part(reader, read, example, [reader.text_tower.base_model, *layers.values()])}
+
+
+def _word_inputs(word_list: WordList, tokens: int) -> dict[str, Tensor]:
+    owl_width, siglip_width = word_list.owl.codes.shape[1], word_list.siglip.codes.shape[1]
+    return {
+        "word_hints": torch.zeros(1, tokens, owl_width),
+        "asked_owl": torch.zeros(_EXAMPLE_WORDS, owl_width),
+        "asked_siglip": torch.zeros(_EXAMPLE_WORDS, siglip_width),
+        "asked_traits": torch.zeros(len(WordTraits._fields), _EXAMPLE_WORDS),
+    }
+
+
+def text_side_part(side: TextSide) -> Part:
+    example = {"text_ids": torch.from_numpy(side.tokenizer("thing"))}
+    return Part(side.network, lambda text_ids: {"vector": side.network(text_ids)}, example, [side.network.text_model])

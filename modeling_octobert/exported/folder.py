@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "octobert_export.json"
 TOKENIZER = "tokenizer.json"
 WORD_LIST = "word_list.safetensors"
@@ -20,6 +20,14 @@ def is_export(source: str | os.PathLike[str]) -> bool:
 def graph_name(part: str, precision: str) -> str:
     """Its weights lie beside it, under the same name and ".data"."""
     return f"{part}.{precision}.onnx"
+
+
+def text_part(tower: str) -> str:
+    return f"{tower}_text"
+
+
+def tokenizer_name(tower: str) -> str:
+    return f"{tower}_{TOKENIZER}"
 
 
 def write_manifest(folder: Path, settings: Mapping[str, Any]) -> None:

@@ -16,14 +16,18 @@ class Tokens(NamedTuple):
     offset_mapping: list[Span]
 
 
+def read_tokenizer(file: str) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_file(file)
+    except Exception as error:  # the library raises no narrower kind
+        raise ValueError(f"{file}: is damaged ({error}); copy the export again") from error
+
+
 class Tokenizer:
     """Called as transformers' is, with the options that captions take: no special token is added or recognised."""
 
     def __init__(self, file: str, special: Mapping[str, int]) -> None:
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(file)
-        except Exception as error:  # the library raises no narrower kind
-            raise ValueError(f"{file}: is damaged ({error}); copy the export again") from error
+        self._tokenizer = read_tokenizer(file)
         self._tokenizer.encode_special_tokens = True
         self.cls_token_id, self.sep_token_id = special["cls"], special["sep"]
         self.mask_token_id, self.unk_token_id = special["mask"], special["unk"]

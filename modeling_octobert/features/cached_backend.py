@@ -24,7 +24,7 @@ from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.photos import photo_key
 from ..model.processing import OctoBertProcessor
 from ..model.tensors import PhotoFeatures
-from ..model.torch_backend import TorchBackend
+from ..model.torch_backend import KeptPhoto, TorchBackend
 from ..utils.environment import environment
 from .tensor_store import TensorStore
 
@@ -119,6 +119,20 @@ class CachedBackend(TorchBackend):
         self.add_photos(photos)
         found = (read_photos(self.regions, [photo_key(photo)]) for photo in photos)
         return [photo._replace(states=photo.states.to(self.model.dtype)) for photo in found]
+
+    def siglip_patches(self, kept: KeptPhoto) -> Tensor:
+        """Only answers need them, so training caches them for its tuning photos alone."""
+        if kept.siglip_patches is None:
+            key = photo_key(kept.photo)
+            if key not in self._siglip_store:
+                self._siglip_store.update({key: {"states": super().siglip_patches(kept).half()}})
+            kept.siglip_patches = self._siglip_store[key]["states"].to(self.model.device, self.model.dtype)
+        return kept.siglip_patches
+
+    @cached_property
+    def _siglip_store(self) -> TensorStore:
+        weights = _digest(self.model.naming_tower.state_dict())
+        return self.table_store("siglip", weights)
 
     def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         rows = [ids[real.bool()].tolist() for ids, real in zip(input_ids, attention_mask, strict=True)]

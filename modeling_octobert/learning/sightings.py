@@ -113,7 +113,7 @@ def sight(predictor: Predictor, word: str, example: WordExample, kind: str | Non
 def _nouns_for(word_list: WordList, appearances: Tensor, prior: Tensor) -> Tensor:
     """OWL-ViT's log-probability of each column as the referent's name. The frames' masks may point elsewhere."""
     rows = word_list.column_rows.long()
-    likeness = word_list.embeddings(functional.normalize(appearances.float(), dim=1)).float()[:, rows]
+    likeness = word_list.owl(functional.normalize(appearances.float(), dim=1)).float()[:, rows]
     log_probs = (_NOUN_SHARPNESS * likeness).masked_fill(~word_list.things[rows], -1e4).log_softmax(dim=1)
     return (log_probs.cpu() + prior[:, None]).logsumexp(dim=0)
 

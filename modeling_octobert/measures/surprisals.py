@@ -1,23 +1,26 @@
 """Each word's surprisal, by the within-word left-to-right masking of Kauf and Ivanova (2023)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from dataset_builder.faults import brief
 
+from ..model.backend import Pass, Reading
 from ..model.captions import Caption
 from ..model.limits import MAX_MASKS
 from ..model.predictor import EncodedPhoto, Predictor
 from ..model.rows import ask
 from ..model.vocabulary import find_word
+from ..model.word_scores import MaskWords, is_word, token_log_probs, unlisted_log_score, with_gains
 from .inputs import Word, cell, each_row, encoded_photo, split_words
 
 _PASSES = 16  # at a time, since each mask keeps a score for the whole vocabulary
 
 
-class _Pass(NamedTuple):
+class _TokenPass(NamedTuple):
     """A caption whose first mask is to be scored."""
 
     word: Word
@@ -35,7 +38,8 @@ def surprisal(pipe: Any, rows: Any) -> Any:
 
     Returns:
         {"words": [...]}. Each has its "word", "start", "end" and number of "tokens"; its "surprisal" in nats; its
-        "text_surprisal" from the text tower alone, or None if that has no head; and "boxes" and "present" as a phrase.
+        "text_surprisal" from the text tower alone, or None if that has no head; and "boxes", "present" and
+        "presence" as for a phrase.
     """
     return each_row(caption_surprisal, pipe, rows)
 
@@ -48,9 +52,14 @@ def caption_surprisal(predictor: Predictor, row: Any) -> dict[str, Any]:
     words = _join_taught(split_words(tokenizer, caption), caption.text, taught)
     passes = [one for word in words for one in _left_to_right(caption, word, tokenizer.mask_token_id)]
     photo = encoded_photo(predictor, row)
-    grounded, alone = _with_photo(predictor, photo, passes), _text_alone(predictor.backend, passes)
+    alone = _text_alone(predictor.backend, passes)
+    if predictor.backend.vocabulary.lookup:
+        grounded = _by_equation(predictor, photo, caption, passes)
+    else:
+        grounded = _by_tokens(predictor, photo, passes)
     for word in words:
-        if find_word(taught, name := caption.text[word.start : word.end]) is not None:  # one answer, not its tokens
+        name = caption.text[word.start : word.end]
+        if find_word(taught, name) is not None:  # It is one answer, whatever its tokens.
             masked = ask(processor, f"{caption.text[: word.start]}<mask>{caption.text[word.end :]}", targets=[name])
             grounded[word] = predictor.answer([masked], [photo], top_k=1)[0]["masks"][0]["target"]["log_ppl"]
     (located,) = predictor.answer([ask(processor, caption.text, [(word.start, word.end) for word in words])], [photo])
@@ -58,7 +67,7 @@ def caption_surprisal(predictor: Predictor, row: Any) -> dict[str, Any]:
         "words": [
             word.entry(caption)
             | {"tokens": len(word.tokens), "surprisal": grounded[word], "text_surprisal": alone.get(word)}
-            | {"present": phrase.get("present"), "boxes": phrase["boxes"]}
+            | {key: phrase[key] for key in ("present", "presence", "boxes")}
             for word, phrase in zip(words, located["phrases"], strict=True)
         ]
     }
@@ -75,26 +84,62 @@ def _join_taught(words: list[Word], text: str, taught: Sequence[str]) -> list[Wo
     return joined
 
 
-def _left_to_right(caption: Caption, word: Word, mask_id: int) -> list[_Pass]:
+def _left_to_right(caption: Caption, word: Word, mask_id: int) -> list[_TokenPass]:
     """Each token is masked together with the rest of its word."""
     if len(word.tokens) > MAX_MASKS:
         name = brief(caption.text[word.start : word.end])
         raise ValueError(f"the word {name} has {len(word.tokens)} tokens, and the limit is {MAX_MASKS}")
     ids, stop = caption.input_ids, word.tokens.stop
-    return [_Pass(word, (*ids[:at], *[mask_id] * (stop - at), *ids[stop:]), at, ids[at]) for at in word.tokens]
+    return [_TokenPass(word, (*ids[:at], *[mask_id] * (stop - at), *ids[stop:]), at, ids[at]) for at in word.tokens]
 
 
-def _with_photo(predictor: Predictor, photo: EncodedPhoto, passes: list[_Pass]) -> dict[Word, float]:
-    sums: dict[Word, float] = {}
+def _readings(predictor: Predictor, photo: EncodedPhoto, passes: Sequence[Pass]) -> Iterator[Reading]:
     for first in range(0, len(passes), _PASSES):
-        some = passes[first : first + _PASSES]
-        for one, reading in zip(some, predictor.read([(photo, one.input_ids) for one in some]), strict=True):
-            sums[one.word] = sums.get(one.word, 0.0) - float(reading.log_probs[0, one.token])
+        yield from predictor.read_passes([(photo, one) for one in passes[first : first + _PASSES]])
+
+
+def _by_tokens(predictor: Predictor, photo: EncodedPhoto, passes: list[_TokenPass]) -> dict[Word, float]:
+    """For a model with no word list: the sum over a word's tokens."""
+    sums: dict[Word, float] = {}
+    for one, reading in zip(passes, _readings(predictor, photo, [Pass(one.input_ids) for one in passes]), strict=True):
+        sums[one.word] = sums.get(one.word, 0.0) - float(reading.log_probs[0, one.token])
     return sums
 
 
+def _by_equation(
+    predictor: Predictor, photo: EncodedPhoto, caption: Caption, passes: list[_TokenPass]
+) -> dict[Word, float]:
+    """A word of one token gets its score. The tokens of a longer one are scored by the sentence's half of the equation,
+    and the photo's gain for the whole word then multiplies their product.
+    """
+    vocabulary, tokenizer = predictor.backend.vocabulary, predictor.processor.tokenizer
+    mask_id = tokenizer.mask_token_id
+    pieces = [one for one in passes if len(one.word.tokens) > 1]
+    spelled: dict[Word, float] = {}
+    for one, reading in zip(pieces, _readings(predictor, photo, [Pass(one.input_ids) for one in pieces]), strict=True):
+        spelled[one.word] = spelled.get(one.word, 0.0) + float(token_log_probs(reading, vocabulary)[0, one.token])
+
+    ids = caption.input_ids
+    texts = {one.word: tokenizer.decode(ids[one.word.tokens.start : one.word.tokens.stop]).strip() for one in passes}
+    unlisted = tuple(sorted({text for text in texts.values() if is_word(text) and not vocabulary.lookup.find(text)}))
+    behind_one_mask = [Pass((*ids[: word.tokens.start], mask_id, *ids[word.tokens.stop :]), unlisted) for word in texts]
+    surprisals = {}
+    for (word, text), reading in zip(texts.items(), _readings(predictor, photo, behind_one_mask), strict=True):
+        words = MaskWords(reading, 0, unlisted, vocabulary)
+        token = ids[word.tokens.start]
+        if word in spelled:
+            gain = words.gain(text) if is_word(text) else 0.0
+            log_prob = float(with_gains(np.array([spelled[word]]), np.array([gain]))[0])
+        elif text in unlisted:
+            log_prob = unlisted_log_score(words, text, token)
+        else:
+            log_prob = float(reading.log_probs[0, token])
+        surprisals[word] = -log_prob
+    return surprisals
+
+
 @torch.no_grad()
-def _text_alone(backend: Any, passes: list[_Pass]) -> dict[Word, float]:
+def _text_alone(backend: Any, passes: list[_TokenPass]) -> dict[Word, float]:
     sums: dict[Word, float] = {}
     if (head := getattr(backend.model.text_tower, "lm_head", None)) is None:
         return sums

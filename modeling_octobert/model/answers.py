@@ -1,158 +1,101 @@
 """Turns the network's readings into the result of a question."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .backend import Reading
-from .box_rules import BoxRule, box_pixels
-from .captions import Mask, Span, word_ids
-from .noun_phrases import first_noun_phrase, phrase_end
-from .plurals import is_plural
-from .positions import Measure, belonging_in, pick_instance, position_in
+from .backend import Pass, Reading, Readings
+from .box_rules import box_pixels, sigmoid
+from .captions import Caption, Span
+from .locator import Locator, Referent
 from .presence import verdict
 from .rows import Question
 from .vocabulary import Vocabulary, score_target
+from .word_scores import ScoreTarget, is_unlisted
 
-Tokens = tuple[int, ...]
-Readings = Mapping[Tokens, Reading]
-
-_ARTICLES = ("a", "an", "the")
+Size = tuple[int, int]  # of the photo: width and height
 
 
 class AnswerOptions(NamedTuple):
     top_k: int = 5
     drop_absent: bool = True
-    ranked: bool = False  # the ten likeliest boxes, with no threshold
-    score: Callable[[np.ndarray, Sequence[int]], dict[str, Any]] = score_target
+    ranked: bool = False  # the ten likeliest boxes, with no threshold, also for what is absent
+    score: ScoreTarget = score_target
+
+
+class _Phrase(NamedTuple):
+    span: Span  # in the user's caption
+    caption: Caption  # the one that it is read in: the user's, or itself if it is an item of a list
+    tokens: list[int]
+    read_in: Pass
 
 
 class Answer:
     """`passes` are the captions to read with the question's photo. `result` is made of their readings."""
 
-    def __init__(self, question: Question, vocabulary: Vocabulary, rule: BoxRule | None, options: AnswerOptions):
-        self.question, self.vocabulary, self.rule, self.options = question, vocabulary, rule, options
-        self.plain, masks = tuple(question.caption.input_ids), question.caption.masks
-        pairs = zip(masks, question.targets, strict=True)
-        self.targets = {mask: (word, vocabulary.columns(word, mask)) for mask, word in pairs if word}
-        self.candidates = {
-            mask: {word: self._candidate(word, mask) for word in words}
-            for mask, words in zip(masks, question.candidates, strict=True)
-        }
+    def __init__(self, question: Question, vocabulary: Vocabulary, locator: Locator, options: AnswerOptions) -> None:
+        self.question = question
+        self.vocabulary = vocabulary
+        self.locator = locator
+        self.options = options
+        self.plain = Pass(tuple(question.caption.input_ids), self._unlisted_words())
+        indices = range(len(question.caption.masks))
+        self.masks = [locator.scores(question, index, vocabulary, self.plain) for index in indices]
+        self.phrases = [self._prepare_phrase(span) for span in question.phrases]
+        self.passes = [phrase.read_in for phrase in self.phrases]
+        for mask in self.masks:
+            self.passes += [self.plain, *mask.passes()]
 
-    def _candidate(self, word: str, mask: Mask) -> tuple[list[int], bool]:
-        """Columns, and whether they stand behind a mask each. Where it can, a word is scored whole, behind one mask."""
-        if (column := self.vocabulary.column(word, mask)) is not None:
-            return [column], False
-        parts = [self.vocabulary.column(part, mask) for part in word.split()]
-        if self.vocabulary.listed and None not in parts:
-            return [column for column in parts if column is not None], False
-        return self.vocabulary.columns(word, mask), True
+    def _unlisted_words(self) -> tuple[str, ...]:
+        question, found = self.question, set()
+        for mask, target, candidates in zip(question.caption.masks, question.targets, question.candidates, strict=True):
+            found |= {word for word in [target, *candidates] if word and is_unlisted(word, mask, self.vocabulary)}
+        return tuple(sorted(found))
 
-    def passes(self) -> list[Tokens]:
-        if self.question.items:
-            return [tuple(caption.input_ids) for caption in self.question.items.values()]
-        wide = [(mask, ids) for mask, (_, ids) in self.targets.items()]
-        wide += [(mask, ids) for mask, words in self.candidates.items() for ids, spelled in words.values() if spelled]
-        return [self.plain, *(self._widened(mask, len(ids)) for mask, ids in wide)]
+    def _prepare_phrase(self, span: Span) -> _Phrase:
+        """A phrase with hints is read in a pass of its own, so that it changes no other answer."""
+        item = self.question.items.get(span)
+        if item:
+            caption, tokens = item, item.positions(0, len(item.text))
+        else:
+            caption, tokens = self.question.caption, self.question.caption.positions(*span)
+        hints = self.locator.hints(caption, tokens, self.vocabulary)
+        read_in = Pass(tuple(caption.input_ids), hints=hints) if item or hints else self.plain
+        return _Phrase(span, caption, tokens, read_in)
 
-    def _widened(self, mask: Mask, length: int) -> Tokens:
-        """A word of N tokens is scored behind N masks, in a pass of its own, so that it changes no other answer."""
-        ids = self.plain
-        return (*ids[: mask.position], *[ids[mask.position]] * (length - 1), *ids[mask.position :])
-
-    def result(self, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
+    def result(self, readings: Readings, size: Size) -> dict[str, Any]:
         return {
-            "masks": [self._mask(*pair, readings, size) for pair in enumerate(self.question.caption.masks)],
-            "phrases": [self._phrase(span, readings, size) for span in self.question.phrases],
+            "masks": [self._mask(index, readings, size) for index in range(len(self.masks))],
+            "phrases": [self._phrase(phrase, readings[phrase.read_in], size) for phrase in self.phrases],
         }
 
-    def _phrase(self, span: Span, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
-        (start, end), item = span, self.question.items.get(span)
-        caption = item or self.question.caption
-        reading, tokens = readings[tuple(caption.input_ids)], caption.positions(*(0, end - start) if item else span)
-        text, position, several = self.question.caption.text[start:end], None, False
-        if reading.in_phrase is not None:
-            head = first_noun_phrase(reading.in_phrase, tokens)
-            rest, position = tokens[len(head) :], position_in(text)
-            several = any(map(is_plural, caption.text[: caption.spans[head[-1]][1]].split()[-1:]))
-            if rest and not position and reading.matches is not None:
-                second = (
-                    token for token in first_noun_phrase(reading.in_phrase, rest) if reading.in_phrase[token] > 0.5
-                )
-                words = [
-                    token for token in second if caption.text[slice(*caption.spans[token])].lower() not in _ARTICLES
-                ]
-                if words and reading.matches[:, words].any(axis=0).all():  # it must be black, and be a coat
-                    position = belonging_in(text, reading.boxes, reading.matches[:, words].min(axis=1))
-            tokens = head + head[-1:] * len(head)  # the noun counts for as much as all the words
-        entry = {"text": text, "start": start, "end": end}
-        return entry | self._referent(reading, tokens, _present(reading, tokens[-1]), size, position, several)
+    def _phrase(self, phrase: _Phrase, reading: Reading, size: Size) -> dict[str, Any]:
+        start, end = phrase.span
+        referent = self.locator.phrase(phrase.caption, phrase.tokens, reading, self.vocabulary)
+        entry = {"text": self.question.caption.text[start:end], "start": start, "end": end}
+        return entry | self._located(referent, reading, size)
 
-    def _mask(self, index: int, mask: Mask, readings: Readings, size: tuple[int, int]) -> dict[str, Any]:
-        reading, length = readings[self.plain], 1
-        long = None if reading.long_log_probs is None else reading.long_log_probs[index]
-        log_probs = self.vocabulary.merged(reading.log_probs[index], long, mask)
-        entry: dict[str, Any] = {"start": mask.span[0], "end": mask.span[1]}
-        if self.candidates[mask]:
-            entry["words"] = self._choice(index, mask, log_probs, readings)
-        else:
-            entry["words"] = self.vocabulary.best_words(log_probs, mask, self.options.top_k)
-        end = mask.position if reading.in_phrase is None else phrase_end(reading.in_phrase, mask.position)
-        present = _present(reading, end)
-        if mask in self.targets:
-            word, ids = self.targets[mask]
-            reading, length = readings[self._widened(mask, len(ids))], len(ids)
-            at_masks = log_probs[None] if length == 1 else reading.log_probs[index : index + length]
-            if length > 1 and long is not None:  # the long words' share is no sequence of tokens
-                at_masks = np.where(
-                    np.arange(at_masks.shape[1]) == self.vocabulary.tokenizer.unk_token_id, -np.inf, at_masks
-                )
-            tokens = len(word_ids(self.vocabulary.tokenizer, word, mask))
-            entry["target"] = {"word": word, "tokens": tokens, **self.options.score(at_masks, ids)}
-        return entry | self._referent(reading, list(range(mask.position, mask.position + length)), present, size)
+    def _mask(self, index: int, readings: Readings, size: Size) -> dict[str, Any]:
+        caption = self.question.caption
+        scored = self.masks[index].result(readings, self.options.top_k, self.options.score)
+        start, end = caption.masks[index].span
+        entry: dict[str, Any] = {"start": start, "end": end, "words": scored.words}
+        if scored.target:
+            entry["target"] = scored.target
+        first_word = scored.words[0]["word"] if scored.words else None
+        present = self.locator.mask_presence(caption, index, first_word, readings[self.plain], self.vocabulary)
+        return entry | self._located(Referent(scored.reading.alignment, scored.tokens, present), scored.reading, size)
 
-    def _choice(self, index: int, mask: Mask, log_probs: np.ndarray, readings: Readings) -> list[dict[str, Any]]:
-        """What has no column of its own gets the mean of its parts' log-probabilities, so that length costs nothing."""
-        scores, estimated = {}, []
-        for word, (columns, spelled) in self.candidates[mask].items():
-            rows = (
-                readings[self._widened(mask, len(columns))].log_probs[index:] if spelled else [log_probs] * len(columns)
-            )
-            scores[word] = math.exp(fmean(row[column] for row, column in zip(rows, columns, strict=False)))
-            estimated += [word] * (len(columns) > 1)
-        if (excess := sum(scores.values()) - 1) > 0 and (total := sum(map(scores.__getitem__, estimated))):
-            scores |= {word: scores[word] * max(0, 1 - excess / total) for word in estimated}
-        return [{"word": word, "score": scores[word]} for word in sorted(scores, key=lambda word: -scores[word])]
-
-    def _referent(
-        self,
-        reading: Reading,
-        tokens: list[int],
-        present: float | None,
-        size: tuple[int, int],
-        position: Measure | None = None,
-        several: bool = False,
-    ) -> dict[str, Any]:
-        judged = {"present": present, "presence": verdict(present)}
-        dropped = self.options.drop_absent and not self.options.ranked and judged["presence"] == "absent"
-        if self.rule is None or dropped:
+    def _located(self, referent: Referent, reading: Reading, size: Size) -> dict[str, Any]:
+        judged = {"present": referent.present, "presence": verdict(referent.present)}
+        rule, options = self.locator.rule, self.options
+        is_dropped = options.drop_absent and not options.ranked and judged["presence"] == "absent"
+        if rule is None or is_dropped:
             return judged | {"boxes": []}
-        if position and reading.matches is not None:
-            kept, scores = pick_instance(
-                reading.boxes, reading.alignment[:, tokens[-1]], reading.matches[:, tokens[-1]], position
-            )
-            kept, scores = (kept, scores) if self.options.ranked else (kept[:1], scores[:1])
-        elif self.options.ranked:
-            kept, scores = self.rule.rank(reading.boxes, reading.alignment, tokens)
+        if referent.objects is not None:
+            kept = referent.objects if options.ranked else referent.objects[:1]
+            scores = sigmoid(referent.logits[kept, referent.tokens[-1]])
+        elif options.ranked:
+            kept, scores = rule.rank(reading.boxes, referent.logits, referent.tokens)
         else:
-            kept, scores = self.rule.select(reading.boxes, reading.alignment, tokens, several)
+            kept, scores = rule.select(reading.boxes, referent.logits, referent.tokens, referent.several)
         found = zip(scores.tolist(), reading.boxes[kept], strict=True)
         return judged | {"boxes": [{"score": score, "box": box_pixels(box, size)} for score, box in found]}
-
-
-def _present(reading: Reading, token: int) -> float | None:
-    return None if reading.present is None or math.isnan(reading.present[token]) else float(reading.present[token])

@@ -35,11 +35,12 @@ class CompactEmbeddings(RegionEmbeddings):
         if features.matches is None:
             _, classes, shift, scale, _ = features.photo.states.split(self.region_sizes, dim=-1)
             rows = self.concept_of_token[features.input_ids]
+            known = rows > 0
             logits = (classes @ functional.embedding(rows, self.concepts).mT + shift) * scale
         else:
-            rows, logits = features.matches
+            known, logits = features.matches.known, features.matches.logits
         hints = [logits - logits.mean(dim=1, keepdim=True), 4 * logits.softmax(dim=1), 4 * (logits + 2).sigmoid()]
-        return torch.stack(hints[: self.hint_bias.in_features], dim=-1) * (rows > 0)[:, None, :, None]
+        return torch.stack(hints[: self.hint_bias.in_features], dim=-1) * known[:, None, :, None]
 
 
 class CompactHeads(RegionHeads):
@@ -65,7 +66,7 @@ COMPACT = Recipe(
     sizes={"hidden_size": 192, "num_attention_heads": 4, "intermediate_size": 384, "num_queries": 32}
     | {"encoder_layers": 2, "object_decoder_layers": 1, "text_decoder_layers": 1},
     pixels=Pixels(
-        512, True, Image.Resampling.BICUBIC, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+        640, True, Image.Resampling.BICUBIC, (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
     ),
     vision_source=("google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f72"),
     vision_config=OwlViTConfig,
@@ -92,5 +93,6 @@ COMPACT = Recipe(
         "num_concepts": 50_000,
         "num_nouns": 1500,
         "num_proposals": 96,
+        "box_refinement": 0.5,
     },
 )

@@ -12,7 +12,7 @@ from .naive import NAIVE
 from .paper import PAPER
 from .recipe import DINOV2, Recipe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TASK = "grounded-fill-mask"
 RECIPES = {"compact": COMPACT, "naive": NAIVE, "paper": PAPER}
 
@@ -51,15 +51,17 @@ class OctoBertConfig(PreTrainedConfig):
         text_tower, vision_tower: the Hub id or folder that the tower's weights came from, with its revision.
             A thin checkpoint loads them from there.
         num_queries: the objects that a photo can yield. `compact` and `naive` add one, the whole photo.
+        naming_tower: the SigLIP that names things in `compact`, likewise. `naming_config` holds its sizes.
         look_tower: the DINOv2-small that taught words read, with its revision. No checkpoint holds its weights.
         grounding: False trains without the word-region alignment loss, the paper's "w/o G".
-        vision_words: False turns off OWL-ViT's embeddings of words, in naming, pointing and `present`. It may be
-            changed on a loaded model.
+        vision_words: False turns off what OWL-ViT and SigLIP make of words, in naming, pointing and `present`. It may
+            be changed on a loaded model.
     """
 
     model_type = "octobert"
     # The Trainer joins batches along the tokens, which these have in another place.
-    keys_to_ignore_at_inference = "loss_dict alignment_logits match_logits layer_outputs long_word_log_probs".split()
+    keys_to_ignore_at_inference = """loss_dict alignment_logits match_logits layer_outputs long_word_log_probs
+        sentence_log_probs photo_gains region_embeddings""".split()
     sub_configs_defaults = {  # noqa: RUF012
         "text_config": SubConfigSpec(config_class=AutoConfig, model_type="roberta", init_kwargs=_ROBERTA_BASE),
         "vision_config": SubConfigSpec(config_class=AutoConfig, model_type="owlvit"),
@@ -73,6 +75,9 @@ class OctoBertConfig(PreTrainedConfig):
     text_tower_revision: str | None = None
     vision_tower: str | None = None
     vision_tower_revision: str | None = None
+    naming_tower: str | None = None
+    naming_tower_revision: str | None = None
+    naming_config: dict[str, Any] | None = None
     look_tower: str = DINOV2[0]
     look_tower_revision: str | None = DINOV2[1]
 
@@ -108,6 +113,12 @@ class OctoBertConfig(PreTrainedConfig):
     num_concepts: int = 1024  # the most words to keep OWL-ViT's embedding of
     num_proposals: int = 0  # kept of a photo, for each caption to choose its `num_queries` from; 0 is just those
     vision_words: bool = True
+    box_refinement: float | int = 1.0  # how far an answer's box moves from OWL-ViT's to the network's
+    # Fitted at the end of training. naming.py, pointing.py and presence.py say what each name stands for.
+    naming_coefficients: dict[str, float] = field(default_factory=dict)
+    pointing_coefficients: dict[str, float] = field(default_factory=dict)
+    phrase_presence_coefficients: dict[str, float] = field(default_factory=dict)  # with none, `present` is null
+    mask_presence_coefficients: dict[str, float] = field(default_factory=dict)
 
     # `paper` only: the authors' quirks, both off in the models that we train.
     # Their weights need this one. Words are read from the first object layer, and long phrases weigh more in the loss.

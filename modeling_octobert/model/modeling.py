@@ -1,15 +1,15 @@
 """OctoBERT: towers -> features -> encoder -> object decoder -> text decoder -> heads -> the recipe's loss."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from types import MappingProxyType
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel, SiglipVisionConfig
 from transformers import initialization as init
 
 from .configuration import OctoBertConfig, find_recipe
@@ -19,11 +19,14 @@ from .limits import MAX_TOKENS
 from .look_tower import look_at, look_tower
 from .looks import object_looks
 from .loss import checked_targets, count_targets, loss_and_terms
-from .open_vocabulary import OpenVocabulary
+from .open_vocabulary import Named, OpenVocabulary, WordStates
+from .owl_tower import region_sizes
 from .precision import with_parts
 from .recipe import Recipe
+from .siglip_tower import SiglipTower
 from .tensors import IGNORED, Counts, Evidence, Features, ForwardOptions, OctoBertOutput, PhotoFeatures
-from .tower_weights import TOWERS, read_weights, stock_weights
+from .text_sides import TextSides
+from .tower_weights import TOWERS, TowerPlace, TowerPlaces, read_weights, stock_weights
 
 _HUB_ACCESS = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 _HUB_PLACE = ("revision", "subfolder")  # of the checkpoint, never of its towers
@@ -44,7 +47,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
     accepts_loss_kwargs = False
     _supports_sdpa = True
     times_fine_tuned = 0  # in this process. Whoever keeps fast copies of the weights watches it
-    _tower_access: Mapping[str, Any] = MappingProxyType({})  # where `from_pretrained` found the towers
+    # The package sets this. It turns the config and weights of an earlier format into today's, in place.
+    upgrade: ClassVar[Callable[[OctoBertConfig, dict[str, Tensor], TowerPlace, TowerPlaces], None] | None] = None
 
     def __init__(self, config: OctoBertConfig) -> None:
         super().__init__(config)
@@ -56,7 +60,11 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         self.object_decoder = ObjectDecoder(config, parts.layer_style)
         self.text_decoder = TextDecoder(config, parts.layer_style)
         self.heads = parts.heads(config)
-        self.open_vocabulary = OpenVocabulary(config) if config.word_list_size else None
+        self.naming_tower, self.open_vocabulary = None, None
+        if config.word_list_size:
+            self.naming_tower = SiglipTower(SiglipVisionConfig(**config.naming_config["vision_config"]), parts.pixels)
+            self.open_vocabulary = OpenVocabulary(config)
+        self.tower_places = TowerPlaces({})
         self.lexicon = Lexicon(config, *self.heads.evidence_sizes)
         self.post_init()
         self._freeze()
@@ -91,7 +99,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             raise ValueError("the fused attention keeps no weights; alignment_logits tell where each token points")
         features = self._features(input_ids, attention_mask, pixel_values, pixel_mask, options)
         if self.open_vocabulary:
-            features = self.open_vocabulary.choose_regions(features)
+            features = self.open_vocabulary.choose_regions(features, options.word_hints)
 
         embedded = self.embeddings(features, self.text_tower)
         memory = self.encoder(embedded)
@@ -107,28 +115,30 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         words = self.heads.word_states(self.embeddings, self.text_tower, features, objects, text, grounding, positions)
         last, named = self.get_submodule(self.heads.vocabulary_layer), None
         evidence, alignment_logits = None, grounding.alignment_logits[-1]
+        boxes, siglip = grounding.boxes[-1], None
         if options.word_sample is not None:
             ids, log_weights = options.word_sample
             bias = last.bias + self.open_vocabulary.token_bias() if self.open_vocabulary else last.bias
             logits = functional.linear(words, last.weight.index_select(0, ids), bias[ids] + log_weights)
         elif self.open_vocabulary:
             unchanged = self.heads.text_word_states(self.text_tower, features.text_states[positions])
-            head, roberta = last(torch.stack([words, unchanged]))
+            both = torch.stack([words, unchanged])
+            word_states = WordStates(positions, both, last(both))
+            boxes = torch.lerp(features.photo.geometry, boxes, self.config.box_refinement)
+            siglip = self._siglip_regions(options.siglip_patches, pixel_values, boxes)
             with _without_autocast(input_ids.device):
-                named = self.open_vocabulary(features, positions, head, roberta, alignment_logits)
+                named = self.open_vocabulary(features, word_states, alignment_logits, siglip, options.asked_words)
             logits, alignment_logits = named.logits, named.alignment_logits
         else:
             logits = last(words)
 
         if options.output_evidence or self.config.learned_words:
-            evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding))
-        presence = named.presence_logits if named else None
+            evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding), siglip)
+        presence = None
         if self.config.learned_words and options.word_sample is None:
             with _without_autocast(input_ids.device):
-                looks = self._looks(options.look_patches, pixel_values, pixel_mask, grounding.boxes[-1])
-                logits, alignment_logits, shown = self.lexicon(logits, alignment_logits, evidence, input_ids, looks)
-            if shown is not None:
-                presence = shown if presence is None else presence.where(shown.isnan(), shown)
+                looks = self._looks(options.look_patches, pixel_values, pixel_mask, boxes)
+                logits, alignment_logits, presence = self.lexicon(logits, alignment_logits, evidence, input_ids, looks)
 
         loss, terms = None, None
         if labels is not None or target_boxes is not None or target_tokens is not None:
@@ -149,17 +159,38 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             loss=loss,
             loss_dict=terms,
             logits=logits.unflatten(0, input_ids.shape) if everywhere else logits,
-            pred_boxes=grounding.boxes[-1],
+            pred_boxes=boxes,
             alignment_logits=alignment_logits,
             layer_outputs={name: value for name, value in grounding._asdict().items() if value is not None},
             evidence=evidence if options.output_evidence else None,
             hidden_states=(embedded.states[:, visual.shape[1] :], fused, text) if hidden else None,
             object_states=objects[-1] if hidden else None,
-            long_word_log_probs=named and named.long_log_probs,
             match_logits=features.matches and features.matches.logits,
             presence_logits=presence,
+            **({} if named is None else self._word_list_outputs(features, named, siglip)),
         )
         return output.to_tuple() if options.return_dict is False else output
+
+    def _siglip_regions(self, patches: Tensor | None, pixels: Tensor | None, boxes: Tensor) -> Tensor | None:
+        """The first object is the whole photo, wherever the network has moved its box."""
+        assert self.naming_tower is not None
+        if patches is None and pixels is not None:
+            patches = self.encode_for_naming(pixels)
+        if patches is None:
+            return None
+        whole_photo = boxes.new_tensor([0.5, 0.5, 1, 1]).expand(boxes.shape[0], 1, 4)
+        return self.naming_tower.pool(patches, torch.cat([whole_photo, boxes[:, 1:].detach()], dim=1))
+
+    def _word_list_outputs(self, features: Features, named: Named, siglip: Tensor | None) -> dict[str, Any]:
+        assert self.open_vocabulary is not None
+        owl = features.photo.states[..., region_sizes(self.config)[0] :]
+        return {
+            "long_word_log_probs": named.long_log_probs,
+            "sentence_log_probs": named.masks.sentence_log_probs,
+            "photo_gains": named.masks.photo_gains,
+            "region_embeddings": None if siglip is None else {"owl": owl, "siglip": siglip},
+            "place_weights": self.open_vocabulary.place_head(self.embeddings.text_scale(features.text_states)),
+        }
 
     def _features(
         self,
@@ -197,11 +228,18 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         return look_at(self.look_tower(precision), pixel_values, self.recipe.pixels)
 
     def look_tower(self, precision: str = "float32") -> nn.Module:
-        source = self.config.look_tower, self.config.look_tower_revision, self._tower_access.get("cache_dir")
+        source = self.config.look_tower, self.config.look_tower_revision, self.tower_places.access.get("cache_dir")
         return look_tower(*source, self.device, precision)
 
     def encode_photos(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> PhotoFeatures:
         return self.vision_tower(pixel_values, pixel_mask)
+
+    def encode_for_naming(self, pixel_values: Tensor) -> Tensor:
+        assert self.naming_tower is not None
+        return self.naming_tower(pixel_values)
+
+    def text_sides(self, precision: str = "float32") -> TextSides:
+        return TextSides(self.config, self.tower_places, self.device, precision)
 
     def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.text_tower.base_model(input_ids, attention_mask=attention_mask).last_hidden_state
@@ -230,7 +268,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             tower.requires_grad_(False).eval()
 
     def _frozen_towers(self) -> list[nn.Module]:
-        return [self.vision_tower, self.text_tower] if self.recipe.frozen_text else [self.vision_tower]
+        towers = [self.vision_tower, self.naming_tower, self.text_tower if self.recipe.frozen_text else None]
+        return [tower for tower in towers if tower is not None]
 
     def _init_weights(self, module: nn.Module) -> None:
         # Matrices inside the transformer are Xavier-uniform, and everything else has PyTorch's default.
@@ -258,17 +297,23 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
                 config or path, return_unused_kwargs=True, **access, **place, **kwargs
             )
         state = read_weights(path, kwargs.pop("variant", None), **access, **place)
-        if not any(key.startswith("text_tower.") for key in state):
+        checkpoint = TowerPlace(path, access | place)
+        is_thin = not any(key.startswith("text_tower.") for key in state)
+        tower_places = TowerPlaces(access, None if is_thin else checkpoint)
+        config.name_or_path = path
+        if cls.upgrade is not None:
+            cls.upgrade(config, state, checkpoint, tower_places)
+        if is_thin or (config.naming_tower and not any(key.startswith("naming_tower.") for key in state)):
             with torch.device("meta"):
                 keys = cls(config)._tower_parameters()
-            state |= stock_weights(config, keys, **access)
+            absent = {tower for tower in TOWERS if not any(key in state for key in keys if key.startswith(tower))}
+            state |= stock_weights(config, [key for key in keys if key.partition(".")[0] in absent], **access)
 
         if kwargs.get("device_map") in ("auto", "balanced", "balanced_low_0", "sequential"):
             # Its parts read each other's weights, so it is never split.
             kwargs["device_map"] = {"": torch.accelerator.current_accelerator(check_available=True) or "cpu"}
-        config.name_or_path = path
         loaded = cls._from_state(config, state, *args, **kwargs)
-        (loaded[0] if isinstance(loaded, tuple) else loaded)._tower_access = {"cache_dir": access.get("cache_dir")}
+        (loaded[0] if isinstance(loaded, tuple) else loaded).tower_places = tower_places
         return loaded
 
     @classmethod
@@ -293,13 +338,16 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             left_out = self._tower_parameters()
             state = {key: value for key, value in state.items() if key not in left_out}
         super().save_pretrained(save_directory, state_dict=state, **kwargs)
+        if with_towers and self.open_vocabulary:
+            self.text_sides().save(Path(save_directory))
 
     def _tower_parameters(self) -> set[str]:
         return {key for key, _ in self.named_parameters(remove_duplicate=False) if key.startswith(TOWERS)}
 
     def _has_stock_towers(self, state: dict[str, Tensor]) -> bool:
+        access = {"cache_dir": self.tower_places.access.get("cache_dir"), "local_files_only": True}
         try:
-            stock = stock_weights(self.config, self._tower_parameters(), local_files_only=True, **self._tower_access)
+            stock = stock_weights(self.config, self._tower_parameters(), **access)
         except OSError:
             return False
         return all(torch.equal(value.to(state[key]), state[key]) for key, value in stock.items())

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .int8_graph import OPSET, RUNTIME, Int8Graph, Value
 from .sessions import Session
 
-_ACTIVATIONS = {"gelu": "Gelu", "quick_gelu": "QuickGelu"}
+_ACTIVATIONS = {"gelu": "Gelu", "quick_gelu": "QuickGelu", "gelu_pytorch_tanh": "FastGelu"}
 
 
 class _Names(NamedTuple):
@@ -30,6 +30,13 @@ class _Names(NamedTuple):
     scales: tuple[str, ...] = ()
 
 
+_CLIP_NAMES = _Names(
+    "layers",
+    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    "mlp.fc1",
+    ("self_attn.out_proj", "mlp.fc2"),
+    ("layer_norm1", "layer_norm2"),
+)
 _TOWERS = {
     "roberta": _Names(
         "layer",
@@ -39,13 +46,9 @@ _TOWERS = {
         ("attention.output.LayerNorm", "output.LayerNorm"),
         pre_norm=False,
     ),
-    "owlvit_vision_model": _Names(
-        "layers",
-        ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-        "mlp.fc1",
-        ("self_attn.out_proj", "mlp.fc2"),
-        ("layer_norm1", "layer_norm2"),
-    ),
+    "owlvit_vision_model": _CLIP_NAMES,
+    "siglip_vision_model": _CLIP_NAMES,
+    "siglip_text_model": _CLIP_NAMES,
     "dinov2": _Names(
         "layer",
         ("attention.q_proj", "attention.k_proj", "attention.v_proj"),

@@ -19,6 +19,17 @@ def region_sizes(config: PreTrainedConfig) -> list[int]:
     return [config.vision_config.vision_config.hidden_size, config.vision_config.text_config.hidden_size, 1, 1, 1]
 
 
+def owl_part(states: Tensor, config: PreTrainedConfig) -> Tensor:
+    """Of regions' states, the part that scores a word: the class embedding, and its logits' shift and scale."""
+    return states[..., region_sizes(config)[0] : -1]
+
+
+def owl_logits(regions: Tensor, word_vectors: Tensor) -> Tensor:
+    """(batch, regions, words), as OWL-ViT scores a query. `regions` are from `owl_part`."""
+    classes, shift, scale = regions.tensor_split([-2, -1], dim=-1)
+    return (classes @ word_vectors.mT + shift) * scale
+
+
 class OwlTower(nn.Module):
     """Each patch proposes a box. The regions are the whole photo and the boxes likeliest to be spoken of."""
 

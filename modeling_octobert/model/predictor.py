@@ -5,14 +5,15 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from .answers import Answer, AnswerOptions, Tokens
-from .backend import Backend, Reading
+from .answers import Answer, AnswerOptions
+from .backend import Backend, Pass, Reading, Tokens
+from .locator import Locator
 from .photos import load_photo, photo_key
 from .rows import Question, parse_row
 
@@ -53,27 +54,43 @@ class Predictor:
         return self._predict([row], options)[0]
 
     def _predict(self, rows: Sequence[Any], options: dict[str, Any]) -> list[Any]:
-        questions = [parse_row(self.processor, row) for row in rows]
+        taught = self.backend.vocabulary.taught
+        questions = [parse_row(self.processor, row, taught) for row in rows]
         return self.answer(questions, self._open_photos(row["image"] for row in rows), **options)
 
     def answer(self, questions: Sequence[Question], photos: Iterable[EncodedPhoto], **options: Any) -> list[Any]:
         """One result for each question, with its photo."""
-        parts = self.backend.vocabulary, self.backend.box_rule, AnswerOptions(**options)
-        pairs = [(Answer(question, *parts), photo) for question, photo in zip(questions, photos, strict=True)]
-        passes = {(id(photo.features), ids): (photo, ids) for answer, photo in pairs for ids in answer.passes()}
-        readings = dict(zip(passes, self.read(list(passes.values())), strict=True))
-        return [
-            answer.result({ids: readings[id(photo.features), ids] for ids in answer.passes()}, photo.size)
-            for answer, photo in pairs
-        ]
+        vocabulary, settings = self.backend.vocabulary, AnswerOptions(**options)
+        locator = getattr(self.backend, "locator", None) or Locator(self.backend.box_rule)
+        answers = [Answer(question, vocabulary, locator, settings) for question in questions]
+        pairs = list(zip(answers, photos, strict=True))
+        # Questions about one photo may need the same pass, which is then read once.
+        passes = {(id(photo.features), one): (photo, one) for answer, photo in pairs for one in answer.passes}
+        readings = dict(zip(passes, self.read_passes(list(passes.values())), strict=True))
+        results = []
+        for answer, photo in pairs:
+            own_readings = {one: readings[id(photo.features), one] for one in answer.passes}
+            results.append(answer.result(own_readings, photo.size))
+        return results
 
-    def read(self, passes: Sequence[tuple[EncodedPhoto, Tokens]], evidence: bool = False) -> list[Reading]:
-        """In batches of like length."""
+    def read(self, captions: Sequence[tuple[EncodedPhoto, Tokens]], evidence: bool = False) -> list[Reading]:
+        return self.read_passes([(photo, Pass(input_ids)) for photo, input_ids in captions], evidence)
+
+    def read_passes(self, passes: Sequence[tuple[EncodedPhoto, Pass]], evidence: bool = False) -> list[Reading]:
+        """In batches whose captions are of like length, and ask for the same words."""
+        photos = [photo for photo, _ in passes]
+        asked = [one for _, one in passes]
+        order = sorted(range(len(asked)), key=lambda index: (asked[index].words, len(asked[index].input_ids)))
         readings: dict[int, Reading] = {}
-        order = iter(sorted(range(len(passes)), key=lambda index: len(passes[index][1])))
-        while batch := list(islice(order, self.backend.batch_size)):
-            features, captions = [passes[i][0].features for i in batch], [passes[i][1] for i in batch]
-            readings |= zip(batch, self.backend.read(features, captions, evidence), strict=True)
+        for words, group in groupby(order, key=lambda index: asked[index].words):
+            indices = list(group)
+            for first in range(0, len(indices), self.backend.batch_size):
+                batch = indices[first : first + self.backend.batch_size]
+                hints = [asked[index].hints for index in batch]
+                extras = {"words": words, "hints": hints} if words or any(hints) else {}
+                features = [photos[index].features for index in batch]
+                found = self.backend.read(features, [asked[index].input_ids for index in batch], evidence, **extras)
+                readings.update(zip(batch, found, strict=True))
         return [readings[index] for index in range(len(passes))]
 
     def encode_photo(self, photo: bytes | Image.Image, size: tuple[int, int]) -> EncodedPhoto:

@@ -44,7 +44,17 @@ class Matches(NamedTuple):
     """What the vision tower makes of a caption's own words."""
 
     rows: Tensor  # (B, T): each token's word in the word list, or 0
+    known: Tensor  # (B, T), true where the word is listed or has a hint
+    things: Tensor  # (B, T), true where it is a noun for what can be seen
     logits: Tensor  # (B, V, T): how well a region fits it
+
+
+class AskedWords(NamedTuple):
+    """K words that the word list lacks, to be scored at each mask beside the listed ones."""
+
+    owl: Tensor  # (K, width) unit vectors
+    siglip: Tensor  # (K, width)
+    traits: Tensor  # (traits, K)
 
 
 class Features(NamedTuple):
@@ -92,6 +102,7 @@ class Evidence(NamedTuple):
     states: Tensor  # (N, width) of the word head
     appearances: Tensor  # (B, Q, width): what each object looks like
     attention: Tensor  # (B, T, Q): the log-probability that a token refers to an object
+    siglip: Tensor | None = None  # (B, Q, width): each object's unit embedding; the first is the whole photo's
 
 
 class MaskEvidence(NamedTuple):
@@ -125,6 +136,10 @@ class ForwardOptions(NamedTuple):
     text_states: Tensor | None = None  # and of `encode_text`, to skip that tower
     # With `photo_features`, kept outputs of `look_at`. Taught words that get neither these nor pixels see no looks.
     look_patches: Tensor | None = None
+    # And of `encode_for_naming`. With neither these nor pixels, as in training, the sentence alone names a mask.
+    siglip_patches: Tensor | None = None
+    asked_words: AskedWords | None = None
+    word_hints: Tensor | None = None  # (B, T, width): OWL-ViT's embedding of a token's unlisted word, or else zeros
     word_positions: Tensor | None = None  # (B, T): compute logits only where this is true
     # Ascending token ids that hold every label, and the log of how many tokens each stands for. Logits and the word
     # loss then cover these alone: a sampled softmax, for training.
@@ -150,8 +165,12 @@ class OctoBertOutput(ModelOutput):
             positions, of which the last is "no object".
         long_word_log_probs: (masks, long words) of a model with a word list. At a mask, the unknown token's logit
             stands for all listed words of several tokens, and this divides it among them.
-        presence_logits: (batch, tokens) of such a model, or of a taught one: whether the photo shows what the token's
-            word names. NaN where it cannot tell.
+        sentence_log_probs, photo_gains: (masks, tokens + long words + asked words) of such a model: the two halves of
+            the naming equation. A word's log-probability among the English words is their sum.
+        region_embeddings: of such a model, what OWL-ViT and SigLIP make of each object.
+        place_weights: (batch, tokens, place features) of such a model: what each token says of a box's place.
+        presence_logits: (batch, tokens) of a taught model: whether the photo shows what a taught word names. NaN at
+            the other tokens.
         match_logits: (batch, objects, tokens) of such a model: OWL-ViT's own logit of each listed word, or else 0.
         layer_outputs: boxes and alignment after each layer of the object decoder.
         evidence: with `output_evidence`, what word learning reads.
@@ -172,10 +191,14 @@ class OctoBertOutput(ModelOutput):
     long_word_log_probs: Tensor | None = None
     presence_logits: Tensor | None = None
     match_logits: Tensor | None = None
+    sentence_log_probs: Tensor | None = None
+    photo_gains: Tensor | None = None
+    region_embeddings: dict[str, Tensor] | None = None
+    place_weights: Tensor | None = None
 
 
 def mask_evidence(output: OctoBertOutput, num_tokens: int) -> list[MaskEvidence]:
-    positions, states, appearances, attention = output["evidence"]
+    positions, states, appearances, attention, _ = output["evidence"]
     counts, logits = positions.sum(dim=1).tolist(), output["logits"][:, :num_tokens].float()
     by_mask = attention[positions], logits.logsumexp(dim=1), logits.log_softmax(dim=1)
     parts = states.split(counts), appearances, *(part.split(counts) for part in by_mask)

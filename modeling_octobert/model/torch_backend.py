@@ -13,24 +13,30 @@ from torch import Tensor, nn
 from .backend import MASK_FIELDS, Reading, checked
 from .box_rules import BoxRule
 from .fast_layers import UNPADDED_ATTENTION
+from .list_locator import Coefficients, ListLocator
+from .locator import Locator
 from .photos import load_photo, photo_key
 from .precision import choose_precision, lowered, with_parts
-from .tensors import OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
-from .vocabulary import Listed, Vocabulary
+from .tensors import AskedWords, OctoBertOutput, PhotoFeatures, mask_evidence, stack_photos
+from .vocabulary import Vocabulary
+from .word_vectors import Hint, WordLookup, asked_arrays, hint_vectors
 
-_WORD_EMBEDDINGS = "open_vocabulary.word_list.embeddings.products"
 _OUTPUTS = {
     "boxes": "pred_boxes",
     "alignment": "alignment_logits",
     "long_log_probs": "long_word_log_probs",
+    "sentence_log_probs": "sentence_log_probs",
+    "photo_gains": "photo_gains",
     "matches": "match_logits",
+    "place_weights": "place_weights",
 }
 
 
 class KeptPhoto(PhotoFeatures):
-    """With the photo itself, since a word may be taught later, and only then does DINOv2 look at it."""
+    """With the photo itself, so that SigLIP and DINOv2 can each look at it once, when they are first needed."""
 
     photo: bytes | Image.Image
+    siglip_patches: Tensor | None = None
     look_patches: Tensor | None = None
 
 
@@ -53,16 +59,24 @@ class TorchBackend:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        config, listed = self.model.config, self._listed if self.model.open_vocabulary else None
+        config, lookup = self.model.config, self.lookup
         plurals = [details["plural"] for details in self.model.lexicon.details]
-        return Vocabulary(
-            self.processor.tokenizer, config.text_config.vocab_size, config.learned_words, listed, plurals
-        )
+        listed = lookup and lookup.listed
+        tokens = config.text_config.vocab_size
+        return Vocabulary(self.processor.tokenizer, tokens, config.learned_words, listed, plurals, lookup)
 
     @cached_property
-    def _listed(self) -> Listed:
-        words = self.model.open_vocabulary.word_list
-        return Listed(words.column_rows.cpu().numpy() > 0, words.long_words.cpu().numpy())
+    def lookup(self) -> WordLookup | None:
+        if not self.model.open_vocabulary:
+            return None
+        table = self.model.open_vocabulary.word_list.as_table()
+        return WordLookup(self.processor.tokenizer, table, self.model.text_sides(self.precision))
+
+    @property
+    def locator(self) -> Locator:
+        if not self.model.open_vocabulary:
+            return Locator(self.box_rule)
+        return ListLocator(self.box_rule, Coefficients.of(self.model.config))
 
     @property
     def box_rule(self) -> BoxRule:
@@ -74,6 +88,10 @@ class TorchBackend:
     @cached_property
     def vision_tower(self) -> Any:
         return self._lowered(self.model.vision_tower, self.precision)
+
+    @cached_property
+    def naming_tower(self) -> Any:
+        return self.model.naming_tower and self._lowered(self.model.naming_tower, self.precision)
 
     @cached_property
     def text_tower(self) -> Any:
@@ -93,6 +111,8 @@ class TorchBackend:
         few_bits = self.precision == "int8" and (self.onnx or model.open_vocabulary)
         layers, precision = word_layers(model), "int8" if few_bits else "float32"
         parts = {name: self._lowered(nn.Sequential(layer), precision)[0] for name, layer in layers.items()}
+        if model.naming_tower:  # Its head reads each caption's own boxes.
+            parts["naming_tower.head.mlp"] = self._lowered(model.naming_tower.head.mlp, precision)
         if model.recipe.reads_grid:
             bits = dict.fromkeys(["embeddings", "object_decoder", "text_decoder"], "float32") | {
                 "encoder": self.precision
@@ -102,11 +122,11 @@ class TorchBackend:
 
     def warm_up(self) -> None:
         """Make the fast copies now, so that copies of this back end share them."""
-        _ = self.vision_tower, self.text_tower, self.fast_parts
+        _ = self.vision_tower, self.naming_tower, self.lookup, self.text_tower, self.fast_parts
 
     def refresh(self) -> None:
         """After the trained weights have changed."""
-        for name in ("fast_parts",) if self.model.recipe.frozen_text else ("fast_parts", "text_tower"):
+        for name in ("fast_parts", "lookup") if self.model.recipe.frozen_text else ("fast_parts", "text_tower"):
             self.__dict__.pop(name, None)
         self._times_fine_tuned = self.model.times_fine_tuned
 
@@ -115,10 +135,12 @@ class TorchBackend:
             self.refresh()
 
     def free_vision_weights(self) -> None:
-        """Give the model the fast copy for its own vision tower. It is then fit for answers only, not for saving."""
+        """Give the model the fast copies for its own vision towers. It is then fit for answers only, not for saving."""
         self.model.vision_tower = self.vision_tower
+        self.model.naming_tower = self.naming_tower
+        towers = nn.ModuleList(tower for tower in (self.vision_tower, self.naming_tower) if tower)
         if self.precision != "float32":
-            for parameter in self.vision_tower.parameters():  # one that stayed would keep the whole file mapped
+            for parameter in towers.parameters():  # one that stayed would keep the whole file mapped
                 parameter.data = parameter.data.clone()
 
     def pixels(self, photo: bytes | Image.Image) -> Tensor:
@@ -144,6 +166,12 @@ class TorchBackend:
         kept.photo = photo
         return kept
 
+    @torch.no_grad()
+    def siglip_patches(self, kept: KeptPhoto) -> Tensor:
+        if kept.siglip_patches is None:
+            kept.siglip_patches = self.naming_tower(self.pixels(kept.photo)[None])[0]
+        return kept.siglip_patches
+
     def look_patches(self, kept: KeptPhoto) -> Tensor:
         if kept.look_patches is None:
             store, key = {} if self.look_store is None else self.look_store, photo_key(kept.photo)
@@ -158,9 +186,25 @@ class TorchBackend:
         return self.text_tower(input_ids, attention_mask=attention_mask).last_hidden_state.to(self.model.dtype)
 
     @torch.no_grad()
-    def read(self, photos: Sequence[Any], input_ids: Sequence[Sequence[int]], evidence: bool = False) -> list[Reading]:
+    def read(
+        self,
+        photos: Sequence[Any],
+        input_ids: Sequence[Sequence[int]],
+        evidence: bool = False,
+        words: Sequence[str] = (),
+        hints: Sequence[Sequence[Hint]] = (),
+    ) -> list[Reading]:
         self._follow_fine_tuning()
-        inputs = masked_batch(self.processor, input_ids, self.model.device)
+        device = self.model.device
+        inputs: dict[str, Any] = masked_batch(self.processor, input_ids, device)
+        if self.model.naming_tower and self.model.config.vision_words:
+            inputs["siglip_patches"] = torch.stack([self.siglip_patches(photo) for photo in photos])
+        if self.lookup and words:
+            arrays = asked_arrays(self.lookup, words)
+            inputs["asked_words"] = AskedWords(*(torch.from_numpy(array).to(device) for array in arrays))
+        if self.lookup and any(hints):
+            vectors = hint_vectors(self.lookup, hints, inputs["input_ids"].shape[1])
+            inputs["word_hints"] = torch.from_numpy(vectors).to(device, self.model.dtype)
         if self.model.lexicon.records is not None:
             inputs["look_patches"] = torch.stack(list(map(self.look_patches, photos)))
         output = with_parts(self.model, self.fast_parts)(
@@ -170,17 +214,25 @@ class TorchBackend:
             output_evidence=evidence,
         )
         readings = as_readings(output, inputs["word_positions"])
+        readings = [_without_padding(reading, len(ids)) for reading, ids in zip(readings, input_ids, strict=True)]
         if evidence:
             found = mask_evidence(output, self.model.config.text_config.vocab_size)
             return [reading._replace(evidence=one) for reading, one in zip(readings, found, strict=True)]
         return readings
 
 
+def _without_padding(reading: Reading, length: int) -> Reading:
+    """A noun phrase must end where its caption does, whatever else is in the batch."""
+    return reading if reading.in_phrase is None else reading._replace(in_phrase=reading.in_phrase[:length])
+
+
 def word_layers(model: Any) -> dict[str, nn.Module]:
     """The layers that score every word, by name."""
     layers = {model.heads.vocabulary_layer: model.get_submodule(model.heads.vocabulary_layer)}
     if model.open_vocabulary:
-        layers[_WORD_EMBEDDINGS] = model.open_vocabulary.word_list.embeddings.as_linear()
+        for tower in ("owl", "siglip"):
+            embeddings = model.open_vocabulary.word_list.get_submodule(tower)
+            layers[f"open_vocabulary.word_list.{tower}.products"] = embeddings.as_linear()
     return layers
 
 
@@ -195,6 +247,8 @@ def reading_fields(output: OctoBertOutput) -> dict[str, Tensor]:
     fields |= {field: output[name] for field, name in _OUTPUTS.items() if name in output}
     if "presence_logits" in output:
         fields["present"] = output["presence_logits"].sigmoid()
+    for tower, embeddings in output.get("region_embeddings", {}).items():
+        fields[f"{tower}_regions"] = embeddings
     if "phrase_logits" in output.get("layer_outputs", {}):
         fields["in_phrase"] = output["layer_outputs"]["phrase_logits"].sigmoid()
     return fields

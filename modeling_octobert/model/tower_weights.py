@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -13,7 +13,7 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from .configuration import OctoBertConfig
 
-TOWERS = ("text_tower", "vision_tower")
+TOWERS = ("text_tower", "vision_tower", "naming_tower")
 _SMALL_FILES = """config.json preprocessor_config.json tokenizer.json tokenizer_config.json special_tokens_map.json
     vocab.json merges.txt""".split()
 _TIED = {
@@ -51,6 +51,36 @@ def weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
     return file
 
 
+class TowerPlace(NamedTuple):
+    """Where a tower's files are: a folder or a Hub id, and what `from_pretrained` needs to reach them."""
+
+    source: str
+    options: Mapping[str, Any]
+
+    def file(self, name: str) -> str:
+        options = dict(self.options)
+        return tower_file(self.source, options.pop("revision", None), name, **options)
+
+
+class TowerPlaces(NamedTuple):
+    """Finds the parts that load only when they are needed: the towers' text halves, and DINOv2 for taught words."""
+
+    access: Mapping[str, Any]  # the Hub options that the model was loaded with
+    # A checkpoint that was saved `with_towers` has these parts in subfolders, each named as its tower is in the config.
+    checkpoint: TowerPlace | None = None
+
+    def find(self, config: OctoBertConfig, tower: str) -> TowerPlace | None:
+        if self.checkpoint is not None:
+            subfolder = "/".join(filter(None, [self.checkpoint.options.get("subfolder"), tower]))
+            options = {**self.checkpoint.options, "subfolder": subfolder}
+            quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+            if cached_file(self.checkpoint.source, SAFE_WEIGHTS_NAME, **options, **quiet):
+                return TowerPlace(self.checkpoint.source, options)
+        if getattr(config, tower) is None:
+            return None
+        return TowerPlace(getattr(config, tower), {**self.access, "revision": getattr(config, f"{tower}_revision")})
+
+
 def read_tensors(file: str, names: Iterable[str] | None = None) -> dict[str, Tensor]:
     try:
         with safe_open(file, "pt") as tensors:
@@ -77,6 +107,8 @@ def stock_weights(config: OctoBertConfig, keys: Iterable[str], **hub_kwargs: Any
         tower, _, name = key.partition(".")
         if tower == "text_tower" and not name.startswith(("roberta.", "lm_head.")):  # a RoBERTa with no head
             name = f"roberta.{name}"
+        elif tower == "naming_tower" and name.startswith("head."):
+            name = f"vision_model.{name}"
         elif name.startswith("dinov2."):
             name = re.sub(r"attention\.._proj", lambda part: _DINOV2_STORED[part[0]], name.removeprefix("dinov2."))
         names.setdefault(tower, {})[key] = _TIED.get(name, name)

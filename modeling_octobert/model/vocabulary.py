@@ -5,21 +5,16 @@ Each is a column of a mask's log-probabilities: tokens, taught words, long words
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .captions import Mask, capitalized, word_ids
 from .plurals import plural_share
+from .unsafe_words import is_unsafe
+from .word_vectors import Listed, WordLookup
 
 _BEAM = 1000
-
-
-class Listed(NamedTuple):
-    """A model's word list."""
-
-    whole: np.ndarray  # for each token: whether it is a word, and not a fragment
-    long_words: np.ndarray  # the tokens of each word of several, after a space; -1 fills up
 
 
 class Vocabulary:
@@ -30,7 +25,9 @@ class Vocabulary:
         taught: Sequence[str] = (),
         listed: Listed | None = None,
         plurals: Sequence[str | None] = (),
+        lookup: WordLookup | None = None,
     ) -> None:
+        self.lookup = lookup
         self.tokenizer, self.num_tokens, self.listed = tokenizer, num_tokens, listed
         self.first_long = num_tokens + len(taught)
         first_plural = self.first_long + (len(listed.long_words) if listed else 0)
@@ -43,7 +40,12 @@ class Vocabulary:
     def columns(self, word: str, mask: Mask) -> list[int]:
         """What `word` is scored by in the mask's place: its tokens or, if it was taught, its one column."""
         place = find_word(self.taught, word)
-        return word_ids(self.tokenizer, word, mask) if place is None else [list(self._forms)[place]]
+        return self.token_ids(word, mask) if place is None else [list(self._forms)[place]]
+
+    def token_ids(self, word: str, mask: Mask) -> list[int]:
+        """A listed word is spelled as the list has it, so "Cat" in the middle of a sentence is scored as "cat"."""
+        listed = self.lookup and self.lookup.find(word)
+        return word_ids(self.tokenizer, listed.spelling if listed else word, mask)
 
     def column(self, word: str, mask: Mask) -> int | None:
         """The one column of the whole word, if it has one."""
@@ -51,6 +53,10 @@ class Vocabulary:
         return columns[0] if len(columns) == 1 else self._long_column(word)
 
     def _long_column(self, word: str) -> int | None:
+        if self.lookup is not None:
+            listed = self.lookup.find(word)
+            is_long = listed is not None and listed.column >= self.num_tokens
+            return self.first_long + listed.column - self.num_tokens if listed and is_long else None
         if self.listed is None:
             return None
         ids = self.tokenizer(" " + " ".join(word.lower().split()), add_special_tokens=False, verbose=False).input_ids
@@ -87,10 +93,11 @@ class Vocabulary:
         return self._taken_over[place]
 
     def best_words(self, log_probs: np.ndarray, mask: Mask, top_k: int) -> list[dict[str, Any]]:
-        """The likeliest words in the mask's place: no punctuation, no fragment, and no ending of the word before."""
+        """The likeliest words in the mask's place: no punctuation, no fragment, and nothing offensive."""
         words: list[dict[str, Any]] = []
         for column in _highest(log_probs, 500 + 5 * top_k).tolist():
-            if log_probs[column] > -np.inf and (word := self._word(column, mask)):
+            word = self._word(column, mask) if log_probs[column] > -np.inf else None
+            if word and (column in self._forms or not is_unsafe(word)):
                 words.append({"word": word, "score": math.exp(log_probs[column])})
                 if len(words) == top_k:
                     break
@@ -102,10 +109,12 @@ class Vocabulary:
         if self.listed and column >= self.first_long:
             ids = self.listed.long_words[column - self.first_long]
             word = self.tokenizer.decode(ids[ids >= 0].tolist(), clean_up_tokenization_spaces=False).strip()
+            if self.lookup and len(self.token_ids(word, mask)) == 1:  # in this place, a token's column stands for it
+                return None
             return capitalized(word) if mask.capital else word
         word = self.tokenizer.decode([column], clean_up_tokenization_spaces=False).removeprefix(" ")
         whole = word.isalnum() and (not self.listed or self.listed.whole[column] or word.isdigit())
-        return word if whole and word_ids(self.tokenizer, word, mask) == [column] else None
+        return word if whole and self.token_ids(word, mask) == [column] else None
 
 
 def find_word(words: Sequence[str], word: str) -> int | None:
@@ -125,17 +134,18 @@ def score_target(log_probs: np.ndarray, ids: Sequence[int]) -> dict[str, Any]:
     return {"log_ppl": -float(log_probs[range(len(ids)), list(ids)].mean()), "rank": sequence_rank(log_probs, ids)}
 
 
-def sequence_rank(log_probs: np.ndarray, ids: Sequence[int]) -> int:
+def sequence_rank(log_probs: np.ndarray, ids: Sequence[int], lead: float = 0.0) -> int:
     """The place of `ids` among all token sequences, by the product of (masks, columns) probabilities.
 
+    Another sequence is ahead if its log-probability is higher by more than `lead`.
     Exact for one or two tokens. For more it is exact up to 1,000, and a lower bound past that.
     """
     margins = log_probs.astype(float) - log_probs[range(len(ids)), list(ids)][:, None]  # the target's are exactly 0
-    prefixes = np.zeros(1)
+    prefixes = np.array([-lead])
     for step, margin in enumerate(margins[:-1]):
         if step:
             prefixes, margin = (values[_highest(values, _BEAM)] for values in (prefixes, margin))
         prefixes = (prefixes[:, None] + margin).flatten()
     if len(prefixes) == 1:
-        return 1 + int((margins[-1] > 0).sum())
+        return 1 + int((margins[-1] > lead).sum())
     return 1 + int(np.searchsorted(np.sort(-margins[-1]), prefixes).sum())

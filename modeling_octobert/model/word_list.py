@@ -1,4 +1,4 @@
-"""A general list of words, each with OWL-ViT's text embedding, so that its text tower is not needed to predict."""
+"""A general list of words, each with OWL-ViT's and SigLIP's embedding, so that their text halves are seldom needed."""
 
 from itertools import accumulate
 
@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedConfig
 
+from .word_traits import WordTraits
+from .word_vectors import WordTable
+
 MAX_WORD_TOKENS = 6
-STAND_INS = 3
 
 _HASH_BASE = 1_000_003
 _PLACES_IN_WORDS = [(last, place) for last in range(MAX_WORD_TOKENS) for place in range(last + 1)]
@@ -72,17 +74,29 @@ class WordList(nn.Module):
 
     def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__()
-        rows, tokens, long = 1 + config.word_list_size, config.text_config.vocab_size, config.num_long_words
-        self.embeddings = WordEmbeddings(rows, config.vision_config.text_config.hidden_size)
+        rows = 1 + config.word_list_size
+        tokens = config.text_config.vocab_size
+        columns = tokens + config.num_long_words
+        self.owl = WordEmbeddings(rows, config.vision_config.text_config.hidden_size)
+        self.siglip = WordEmbeddings(rows, config.naming_config["vision_config"]["hidden_size"])
         self.things = nn.Buffer(torch.zeros(rows, dtype=torch.bool))  # nouns for what can be seen
-        # The sorted hashes of each word's tokens, with and without a capital and a space, and the word's row.
+        # The sorted hashes of each word's tokens, in each letter case, with and without a space, and the word's row.
         self.hashes = nn.Buffer(torch.zeros(max(1, config.num_spellings), dtype=torch.long))
         self.hash_rows = nn.Buffer(torch.zeros(max(1, config.num_spellings), dtype=torch.int32))
         self.edges = nn.Buffer(torch.zeros(2, tokens, dtype=torch.bool))  # a token starts, or ends, with a letter
-        self.column_rows = nn.Buffer(torch.zeros(tokens + long, dtype=torch.int32))
-        self.long_words = nn.Buffer(torch.zeros(long, MAX_WORD_TOKENS, dtype=torch.int32))  # tokens, and then -1
-        # Tokens of like meaning and number, which tell how well a long word would fit behind one mask.
-        self.stand_ins = nn.Buffer(torch.zeros(long, STAND_INS, dtype=torch.int32))
+        self.column_rows = nn.Buffer(torch.zeros(columns, dtype=torch.int32))
+        self.column_traits = nn.Buffer(torch.zeros(len(WordTraits._fields), columns))
+        # Each long word's tokens, and then -1.
+        self.long_words = nn.Buffer(torch.zeros(config.num_long_words, MAX_WORD_TOKENS, dtype=torch.int32))
+
+    @property
+    def traits(self) -> WordTraits[Tensor]:
+        return WordTraits(*self.column_traits)
+
+    def as_table(self) -> WordTable:
+        tensors = [self.column_rows, self.long_words, self.column_traits.float()]
+        tensors += [self.owl.codes, self.owl.scales.float(), self.siglip.codes, self.siglip.scales.float()]
+        return WordTable(*(tensor.cpu().numpy() for tensor in tensors))
 
     def find(self, input_ids: Tensor) -> Tensor:
         """For each token, the row of the longest whole word that it belongs to."""
@@ -97,8 +111,3 @@ class WordList(nn.Module):
         covering = rows[:, starts.clamp(min=0), last] * (starts >= 0)
         best = ((covering > 0) * torch.arange(1, 1 + len(last), device=last.device)).argmax(dim=2, keepdim=True)
         return covering.gather(2, best)[..., 0]
-
-    def fill_long(self, log_probs: Tensor) -> Tensor:
-        """(masks, tokens) to (masks, columns)."""
-        long = sum(log_probs.index_select(1, tokens) for tokens in self.stand_ins.unbind(dim=1))
-        return torch.cat([log_probs, torch.div(long, STAND_INS)], dim=1)

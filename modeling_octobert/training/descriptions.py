@@ -5,7 +5,7 @@ Captions seldom single out one of several, and never say what is not there. Two 
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from dataset_builder.gova_words import WORD
 
-from .general_words import read_entries
+from ..checkpoints.general_list import read_entries
 
 SHARE = 0.7  # descriptions for each caption
 
@@ -66,11 +66,12 @@ class Description(NamedTuple):
     photos: tuple[int, ...]  # one, or two that stand side by side
 
 
-class _Scene(NamedTuple):
+class Scene(NamedTuple):
     photo: int
     nouns: dict[str, np.ndarray]  # the instances of each singular noun
     belongings: dict[str, tuple[np.ndarray, bool]]  # of its only person: the box, and whether it is worn
     words: set[str]
+    phrases: list[str]  # what its captions call single things, without an article
 
 
 def _centres(boxes: np.ndarray) -> np.ndarray:
@@ -81,7 +82,7 @@ def _sizes(boxes: np.ndarray) -> np.ndarray:
     return np.log((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
-def _inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+def inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """(boxes, others): the share of a box that lies in the other."""
     sides = np.minimum(boxes[:, None, 2:], others[:, 2:]) - np.maximum(boxes[:, None, :2], others[:, :2])
     return sides.clip(min=0).prod(axis=2) / np.exp(_sizes(boxes))[:, None]
@@ -90,13 +91,14 @@ def _inside(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _instances(boxes: list[tuple[float, ...]]) -> np.ndarray:
     """Without repeats, and without a box that is drawn around a group."""
     found = np.array(list(dict.fromkeys(boxes)))
-    inside = _inside(found, found) > 0.8
-    found = found[~np.tril(inside & inside.T, -1).any(axis=1)]
-    return found[(_inside(found, found) > 0.8).sum(axis=0) < 3]
+    within = inside(found, found) > 0.8
+    found = found[~np.tril(within & within.T, -1).any(axis=1)]
+    return found[(inside(found, found) > 0.8).sum(axis=0) < 3]
 
 
-def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
+def _scene(photo: int, row: Mapping[str, Any], singular: dict[str, str]) -> Scene:
     named, others, words = defaultdict[str, list[Any]](list), {}, set[str]()
+    phrases = []
     for caption in row["captions"]:
         words |= {singular.get(word, word) for word in WORD.findall(caption["text"].lower())}
         for phrase in caption["phrases"]:
@@ -107,6 +109,8 @@ def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
             if noun is None or not boxes or (singular[noun] != noun and len(boxes) == 1 and "people" in types):
                 continue
             named[noun if len(boxes) == 1 else singular[noun]] += boxes
+            if len(boxes) == 1 and text.startswith(("a ", "an ", "the ")):
+                phrases.append(text.partition(" ")[2])
             if "people" in types:
                 named["person"] += boxes
             elif (
@@ -115,8 +119,19 @@ def _scene(photo: int, row: dict[str, Any], singular: dict[str, str]) -> _Scene:
                 others[text] = others[f"a {noun}"] = np.array(boxes), "clothing" in types
     nouns = {noun: found for noun, boxes in named.items() if len(found := _instances(boxes))}
     person = nouns.get("person", np.empty((0, 4)))
-    own = {text: other for text, other in others.items() if len(person) == 1 and _inside(other[0], person) > 0.7}
-    return _Scene(photo, nouns, own, words)
+    own = {text: other for text, other in others.items() if len(person) == 1 and inside(other[0], person) > 0.7}
+    return Scene(photo, nouns, own, words, phrases)
+
+
+def _plurals() -> dict[str, str]:
+    plurals = {entry.word: entry.plural for entry in read_entries() if entry.thing and not entry.is_plural}
+    return plurals | {"person": "people"}
+
+
+def read_scenes(rows: Iterable[Mapping[str, Any]]) -> list[Scene]:
+    plurals = _plurals()
+    singular = {word: word for word in plurals} | {plural: word for word, plural in plurals.items()}
+    return [_scene(photo, row, singular) for photo, row in enumerate(rows)]
 
 
 def _phrased(wording: str, *fillers: tuple[str, np.ndarray]) -> tuple[str, list[dict[str, Any]]]:
@@ -136,16 +151,10 @@ def _halved(boxes: np.ndarray, side: int) -> np.ndarray:
 
 class _Maker:
     def __init__(self, rows: Iterable[dict[str, Any]]) -> None:
-        things = [entry for entry in read_entries() if entry.thing]
-        self.plurals = {entry.word: entry.plural for entry in things} | {
-            "man": "men",
-            "woman": "women",
-            "person": "people",
-        }
-        singular = {word: word for word in self.plurals} | {plural: word for word, plural in self.plurals.items()}
+        self.plurals = _plurals()
         self.rng = random.Random(0)
-        self.scenes = [_scene(photo, row, singular) for photo, row in enumerate(rows)]
-        self.by_noun, self.by_belonging = defaultdict[str, list[_Scene]](list), defaultdict[str, list[_Scene]](list)
+        self.scenes = read_scenes(rows)
+        self.by_noun, self.by_belonging = defaultdict[str, list[Scene]](list), defaultdict[str, list[Scene]](list)
         for scene in self.scenes:
             for noun in scene.nouns:
                 self.by_noun[noun].append(scene)
@@ -153,7 +162,7 @@ class _Maker:
                 self.by_belonging[belonging].append(scene)
         self.alone = [scene for scene in self.scenes if len(scene.nouns.get("person", ())) == 1]
 
-    def _draws(self, groups: dict[str, list[_Scene]], power: float, least: int = 1) -> Iterator[tuple[str, _Scene]]:
+    def _draws(self, groups: dict[str, list[Scene]], power: float, least: int = 1) -> Iterator[tuple[str, Scene]]:
         """Rare words come more often than in the captions, so that the model learns to trust its hints."""
         words = [word for word, scenes in groups.items() if len(scenes) >= least]
         while words:
@@ -165,7 +174,7 @@ class _Maker:
             boxes, photos, other = scene.nouns[noun], [scene.photo], self.rng.choice(self.scenes)
             several = len(boxes) > 1 and self.plurals.get(noun) and self.rng.random() < 0.6
             person = (
-                _inside(boxes, people := scene.nouns.get("person", boxes[:0])) * _inside(people, boxes).T > 0.7
+                inside(boxes, people := scene.nouns.get("person", boxes[:0])) * inside(people, boxes).T > 0.7
             ).any()
             if self.rng.random() < 0.3 and noun not in other.words and not person:  # people go by many names
                 photos.insert(1 - (side := self.rng.randrange(2)), other.photo)

@@ -11,7 +11,8 @@ from transformers.utils import CONFIG_NAME
 from ..model.configuration import OctoBertConfig, find_recipe
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
-from ..model.recipe import ROBERTA
+from ..model.recipe import ROBERTA, SIGLIP
+from ..model.siglip_tower import siglip_sizes
 from ..model.tower_weights import TOWERS, stock_weights, tower_file
 
 
@@ -29,7 +30,8 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
     own = {f.name for f in fields(OctoBertConfig)} - {f.name for f in fields(PreTrainedConfig)}
     own -= {"recipe", "format_version", "vision_config"}
     own -= {"background_size", "learned_words", "learned_spellings", "mask_token_id", "unk_token_id"}
-    own -= {"word_list_size", "num_long_words", "num_spellings", "learned_details"}
+    own -= {"word_list_size", "num_long_words", "num_spellings", "learned_details", "naming_config"}
+    own -= {name for name in own if name.endswith("_coefficients")}
     if unknown := sorted(set(values) - own):
         raise ValueError(f"the model has no setting {unknown[0]!r}; it has {', '.join(sorted(own))}")
     if settings.random_text_encoder and recipe.frozen_text:
@@ -38,7 +40,12 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
     if text_sizes and not settings.random_text_encoder:
         raise ValueError("text_config can only reshape a random text encoder")
 
-    for tower, default in zip(TOWERS, (ROBERTA, recipe.vision_source), strict=True):
+    defaults = {"text_tower": ROBERTA, "vision_tower": recipe.vision_source}
+    if "word_list_size" in recipe.fresh_settings:
+        defaults["naming_tower"] = SIGLIP
+    elif "naming_tower" in values:
+        raise ValueError(f"the {settings.recipe} recipe has no naming_tower")
+    for tower, default in defaults.items():
         if tower not in values:
             values = {tower: default[0], f"{tower}_revision": default[1]} | values
         elif Path(values[tower]).is_dir():
@@ -46,6 +53,9 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
         folder = Path(tower_file(values[tower], values.get(f"{tower}_revision"), CONFIG_NAME)).parent
         if not Path(values[tower]).is_dir():  # a Hub snapshot is named after its commit, which cannot move
             values[f"{tower}_revision"] = folder.name
+        if tower == "naming_tower":
+            values["naming_config"] = siglip_sizes(str(folder / CONFIG_NAME))
+            continue
         config = AutoConfig.from_pretrained(folder, **(text_sizes if tower == "text_tower" else {}))
         config.name_or_path = ""
         values[tower.replace("tower", "config")] = config

@@ -1,6 +1,7 @@
 """Pre-trains an OctoBERT, or trains one further."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,17 +10,17 @@ from typing import Any
 import datasets
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
-from dataset_builder.prepared import load_split
+from dataset_builder.prepared import load_split, read_manifest
 
 from ..checkpoints.budget import read_budget
 from ..checkpoints.loading import load_checkpoint, read_config
 from ..evaluation.systems.octobert import OctoBert
-from ..features.cached_backend import DEFAULT_CACHE
+from ..features.cached_backend import DEFAULT_CACHE, CachedBackend
 from ..learning.background import set_background
 from ..model.configuration import find_recipe
 from ..model.predictor import Predictor
 from .arguments import global_batch_size, training_arguments
-from .calibration import calibrate
+from .calibration import MIN_PHOTOS, fit_coefficients, learn_places
 from .examples import Pairs
 from .fresh_model import ModelSettings, fresh_config, fresh_model
 from .learner import Learner, trainers_optimizer, training_precision
@@ -28,6 +29,9 @@ from .preparation import Options, make_examples
 from .run import train
 from .schedule import Schedule
 from .trainer import without_mixed_precision
+from .tuning_photos import Source, prepared_photos
+
+logger = logging.getLogger(__name__)
 
 _CHANGEABLE = {
     "grounding",
@@ -90,9 +94,9 @@ def pretrain(
         examples, backend = make_examples(model.to(args.device), pairs, options)
 
         def finish() -> None:
-            if not init_from and model.open_vocabulary and (tune := load_split(data, "tune")):
-                with without_mixed_precision(model):
-                    calibrate(Predictor(backend), list(tune))
+            if not init_from and isinstance(backend, CachedBackend) and model.open_vocabulary:
+                with without_mixed_precision(model.eval()):
+                    _calibrate(backend, data, pairs.annotations)
             set_background(model, examples, args.per_device_train_batch_size, used(examples))
 
         return Learner(
@@ -107,6 +111,16 @@ def pretrain(
         )
 
     return train(data, args, identity, make_learner, overwrite, tune_photos)
+
+
+def _calibrate(backend: CachedBackend, data: Path, training_rows: datasets.Dataset) -> None:
+    tune = load_split(data, "tune")
+    if tune is None or len(tune) < MIN_PHOTOS:
+        logger.warning("The tuning split has under %d photos, so the shipped model's coefficients are kept", MIN_PHOTOS)
+        return
+    learn_places(backend, training_rows)
+    if backend.model.config.vision_words:
+        fit_coefficients(backend, [Source("tune", prepared_photos(tune))], read_manifest(data)["held_out"])
 
 
 def _checked_start(source: str, settings: ModelSettings, output_dir: Path) -> str:

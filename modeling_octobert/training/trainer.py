@@ -128,8 +128,9 @@ class OctoBertTrainer(Trainer):
                 mark_whole(checkpoint)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """A thin checkpoint lacks the towers, which the model already has."""
+        """A thin checkpoint lacks the towers, which the model already has, as it has its word list."""
         saved = read_tensors(f"{resume_from_checkpoint}/{SAFE_WEIGHTS_NAME}")
+        saved = {name: weights for name, weights in saved.items() if not name.startswith("open_vocabulary.")}
         self.model.load_state_dict(self.model.state_dict() | saved)
         if self.args.should_save and (budget := read_budget(resume_from_checkpoint)):
             self.clock.seconds = 60 * budget["device_minutes"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toys
 from PIL import Image
 from torch.utils._pytree import tree_map_only
 
@@ -23,6 +24,7 @@ ROWS = [
     {"text": "A red <mask> is here.", "targets": ["woman"], "phrases": ["red"]},
     {"text": "<mask> <mask> is by a toma , and two [MASK]", "targets": ["dog", "dax", "tomas"]},
     {"text": "A <mask>.", "candidates": ["toma", "dax", "dog", "zq xv"]},
+    {"text": "A zorp is by a red <mask>.", "phrases": ["a zorp"], "targets": ["zq xv"]},
     {"text": "dog, dax", "phrases": ["dog", "dax"]},
     {"text": "THE CAR ON THE LEFT IS NEAR A </s> CAFÉ", "phrases": ["the car on the left"]},
     {"text": "A red dog is here. " * 30 + "A <mask>."},
@@ -33,7 +35,7 @@ ROWS = [
 def taught(checkpoints, toy_look_tower, tmp_path_factory):
     model, processor = load_checkpoint(checkpoints["compact"])
     model.config.look_tower = toy_look_tower
-    model.open_vocabulary.presence.weights[1] = 1e-3
+    toys.set_presence(model, 1.0, slope=1e-3)
     examples = [("toma", "red", False), ("dax", "blue", False), ("toma", "pink", True)]
     rows = [{"word": word, "image": Image.new("RGB", (96, 64), hue), "counter": no} for word, hue, no in examples]
     learn_words(model, processor, rows, precision="float32")
@@ -63,7 +65,7 @@ def test_int8_is_the_default_and_answers_nearly_so(exported, photo):
     fast, exact = ExportedModel(exported), ExportedModel(exported, "float32")
     found, wanted = (ask(ROWS[0] | {"image": photo})["masks"][0]["target"]["log_ppl"] for ask in (fast, exact))
     assert found != wanted and found == pytest.approx(wanted, abs=0.05)
-    assert fast(ROWS[3] | {"image": photo})["phrases"][1]["boxes"]
+    assert fast(ROWS[4] | {"image": photo})["phrases"][1]["boxes"]
 
 
 def test_neither_the_command_nor_python_imports_torch(exported, flickr, tmp_path):
@@ -82,18 +84,21 @@ sys.exit(main(["predict", photo, "A <mask>."]))
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, cwd=ROOT)
     assert done.stderr.startswith("octobert predict: error: transformers is not installed"), done.stderr
     by_command, by_python = map(json.loads, done.stdout.splitlines())
+    by_command.pop("made_with")
     assert by_command == by_python and by_command["masks"][0]["boxes"] and arguments[2].exists()
 
 
 def test_the_graphs_name_no_file_of_this_machine(exported):
     graphs = list(exported.glob("*.onnx"))
-    assert len(graphs) == 6 and not any(b".py" in graph.read_bytes() for graph in graphs)
+    assert len(graphs) == 12 and not any(b".py" in graph.read_bytes() for graph in graphs)
 
 
 def test_an_export_that_answers_otherwise_is_caught(taught, exported):
     original, backend = taught[0].predictor.backend, copy.copy(ExportedModel(exported, "float32").predictor.backend)
     read = backend.read
-    backend.read = lambda *batch: [one._replace(log_probs=np.roll(one.log_probs, 1)) for one in read(*batch)]
+    backend.read = lambda *batch, **more: [
+        one._replace(log_probs=np.roll(one.log_probs, 1)) for one in read(*batch, **more)
+    ]
     with pytest.raises(ValueError, match="taught: its export does not answer as it does"):
         export._check(original, backend, "taught")
 
@@ -106,7 +111,7 @@ def test_an_export_that_answers_otherwise_is_caught(taught, exported):
         ("tokenizer.json", lambda content: content[::-1], "is damaged"),
         ("word_list.safetensors", None, "is missing"),
         ("octobert_export.json", lambda content: content[:50], "is cut short"),
-        ("octobert_export.json", lambda content: content.replace(b'version": 1', b'version": 9'), "has format 9"),
+        ("octobert_export.json", lambda content: content.replace(b'version": 2', b'version": 9'), "has format 9"),
     ],
 )
 def test_a_damaged_file_is_named(octobert, exported, flickr, tmp_path, name, damage, message):

@@ -150,7 +150,7 @@ def test_config_takes_its_recipes_sizes_and_keeps_its_own(tmp_path):
     OctoBertConfig(recipe="paper", hidden_size=192, num_queries=40).save_pretrained(tmp_path)
     config = OctoBertConfig.from_pretrained(tmp_path)
     assert (config.hidden_size, config.num_queries, config.vision_config.model_type) == (192, 40, "resnet")
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
     with pytest.raises(ValueError, match="upgrade octobert"):
         OctoBertConfig(format_version=3)
 

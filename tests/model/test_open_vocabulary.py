@@ -4,9 +4,11 @@ import math
 import numpy as np
 import pytest
 import torch
+import toys
 
 from modeling_octobert.model import open_vocabulary
-from modeling_octobert.model.noun_phrases import first_noun_phrase, phrase_end
+from modeling_octobert.model import vocabulary as vocabulary_module
+from modeling_octobert.model.noun_phrases import first_noun_phrase, phrase_end, second_noun_phrase
 from modeling_octobert.model.owl_tower import region_sizes
 from modeling_octobert.model.predictor import Predictor
 from modeling_octobert.model.torch_backend import TorchBackend
@@ -27,9 +29,9 @@ def rows_of(pipe, text):
 
 @pytest.fixture
 def own(pipe):
-    """A model that a test may change, whose `present` is the sigmoid of a word's best logit."""
+    """A model that a test may change, and whose `present` is a half."""
     model = copy.deepcopy(pipe.model)
-    model.open_vocabulary.presence.weights[1] = 1e-3
+    toys.set_presence(model, 0.0)
     return Predictor(TorchBackend(model, pipe.processor))
 
 
@@ -58,13 +60,15 @@ def test_candidates_keep_their_probabilities(pipes, recipe, photo):
     pipe, row = pipes[recipe], {"image": photo, "text": TEXT}
     (mask,) = pipe(row | {"candidates": ["dog", "woman", " car", "dog", "zq xv"], "targets": ["dog"]}, top_k=1)["masks"]
     scores = {word["word"]: word["score"] for word in mask["words"]}
-    assert scores.keys() == {"dog", "woman", "car", "zq xv"} and sum(scores.values()) <= 1
+    assert scores.keys() == {"dog", "woman", "car", "zq xv"}
     assert list(scores.values()) == sorted(scores.values(), reverse=True)
     assert scores["dog"] == pytest.approx(math.exp(-mask["target"]["log_ppl"]))
     target = pipe(row | {"targets": ["zq xv"]})["masks"][0]["target"]
     assert target["tokens"] == len(pipe.tokenizer.tokenize(" zq xv"))
-    assert scores["zq xv"] == pytest.approx(math.exp(-target["log_ppl"]), rel=1e-4)
-    if recipe == "compact":
+    assert scores["zq xv"] == pytest.approx(target["score"], rel=1e-4)
+    if recipe == "paper":
+        assert target["score"] == pytest.approx(math.exp(-target["log_ppl"]))
+    else:
         assert {"word": "woman", "score": pytest.approx(scores["woman"], rel=1e-4)} in pipe(row, top_k=1000)["masks"][
             0
         ]["words"]
@@ -108,27 +112,50 @@ def test_a_sentence_with_a_comma_is_no_list(pipe, photo):
     assert pipe(rows[0])["phrases"][0]["boxes"] != pipe(rows[1])["phrases"][0]["boxes"]
 
 
-def test_present_is_null_where_the_model_cannot_tell(pipes, own, photo):
+def test_present_is_null_only_where_the_model_cannot_tell(pipes, own, photo):
     row = {"image": photo, "text": "dog, zzz", "phrases": ["dog", "zzz"]}
     for uncalibrated in pipes.values():
         assert [phrase["present"] for phrase in uncalibrated(row)["phrases"]] == [None, None]
-    listed, unlisted = own.predict_one(row)["phrases"]
-    assert 0 <= listed["present"] <= 1 and unlisted["present"] is None
+    assert [phrase["present"] for phrase in own.predict_one(row)["phrases"]] == [0.5, 0.5]
+    assert own.predict_one({"image": photo, "text": "A dog !", "phrases": ["!"]})["phrases"][0]["present"] is None
 
 
-@pytest.mark.parametrize(("logit", "kept"), [(-0.1, False), (0.1, True)])
-def test_absent_boxes_are_dropped_only_on_request(own, photo, logit, kept):
-    own.backend.model.open_vocabulary.presence.weights[:2] = torch.tensor([logit, 0])
-    row = {"image": photo, "text": "A dog", "phrases": ["dog"]}
-    assert own.predict_one(row)["phrases"][0]["boxes"]
-    assert bool(own.predict_one(row, drop_absent=True)["phrases"][0]["boxes"]) is kept
+@pytest.mark.parametrize(("logit", "presence"), [(-3.0, "absent"), (0.0, "unsure"), (3.0, "present")])
+def test_what_is_absent_gets_a_box_only_on_request(own, photo, logit, presence):
+    toys.set_presence(own.backend.model, logit)
+    row = {"image": photo, "text": "A dog is near a <mask> car.", "phrases": ["dog"]}
+    for options, has_boxes in (({}, presence != "absent"), ({"drop_absent": False}, True)):
+        result = own.predict_one(row, **options)
+        (phrase,) = result["phrases"]
+        assert phrase["presence"] == presence and bool(phrase["boxes"]) is has_boxes
+
+
+def test_an_answer_depends_on_nothing_else_that_is_or_was_asked(own, photo):
+    row = {"image": photo, "text": "A zorp is near a <mask>, and a red car."}
+    alone = own.predict_one(row | {"phrases": ["a red car"], "candidates": ["dog", "zq xv"]})
+    beside = own.predict_one(row | {"phrases": ["A zorp", "a red car"], "candidates": ["vvv", "dog", "zq xv"]})
+    scores = {word["word"]: word["score"] for word in beside["masks"][0]["words"]}
+    for word in alone["masks"][0]["words"]:
+        assert scores[word["word"]] == pytest.approx(word["score"], rel=1e-4)
+    assert beside["phrases"][1]["boxes"][0]["box"] == alone["phrases"][0]["boxes"][0]["box"]
+    assert own.predict_one(row | {"phrases": ["a red car"], "candidates": ["dog", "zq xv"]}) == alone
+
+
+@pytest.mark.parametrize("recipe", ["compact", "paper"])
+def test_an_unsafe_word_is_scored_but_never_suggested(pipes, recipe, photo, monkeypatch):
+    monkeypatch.setattr(vocabulary_module, "is_unsafe", lambda word: word == "dog")
+    (mask,) = pipes[recipe]({"image": photo, "text": TEXT, "targets": ["dog"]}, top_k=1000)["masks"]
+    names = {word["word"] for word in mask["words"]}
+    assert "car" in names and "dog" not in names and mask["target"]["score"] > 0
 
 
 @pytest.mark.parametrize("vision_words", [True, False])
-def test_without_vision_words_no_embedding_of_a_word_counts(own, photo, vision_words):
+@pytest.mark.parametrize("tower", ["owl", "siglip"])
+def test_without_vision_words_no_embedding_of_a_word_counts(own, photo, vision_words, tower):
     row, model = {"image": photo, "text": "A red <mask> is near a dog.", "phrases": ["a dog"]}, own.backend.model
     model.config.vision_words = vision_words
-    before, embeddings = own.predict_one(row), model.open_vocabulary.word_list.embeddings
+    model.open_vocabulary.naming.output_map.zero_()  # The long words' fit to the sentence reads the embeddings too.
+    before, embeddings = own.predict_one(row), model.open_vocabulary.word_list.get_submodule(tower)
     embeddings.store(embeddings.of(slice(None)).flip(0))
     assert (own.predict_one(row) != before) is vision_words
 
@@ -147,7 +174,7 @@ def test_a_mask_points_where_its_likeliest_word_fits(own, photo, monkeypatch):
     readings = own.read([(encoded, tuple(caption.input_ids))], evidence=True)
     _, classes, shift, scale, _ = encoded.features.states[0].split(region_sizes(own.backend.model.config), dim=-1)
     places = (readings[0].evidence.appearances @ classes.T).argmax(dim=1)
-    word = vocabulary.word_list.embeddings.of(vocabulary.word_list.find(ids)[0, -3:-2])
+    word = vocabulary.word_list.owl.of(vocabulary.word_list.find(ids)[0, -3:-2])
     fits = ((classes @ word.T + shift) * scale)[places, 0].detach().numpy()
     assert np.corrcoef(pulled - alignment(), fits)[0, 1] > 0.5
 
@@ -156,4 +183,5 @@ def test_a_description_is_about_its_first_noun_phrase():
     in_phrase = np.array([0, 0.9, 0.95, 0.02, 0.9, 0.9, 0.9, 0.1, 0])  # <s> the person in a black coat . </s>
     assert first_noun_phrase(in_phrase, range(1, 7)) == [1, 2]
     assert first_noun_phrase(in_phrase, range(3, 7)) == [3, 4, 5, 6]
+    assert second_noun_phrase(in_phrase, range(1, 7)) == [4, 5, 6]
     assert [phrase_end(in_phrase, token) for token in (3, 5)] == [3, 6]

@@ -241,7 +241,7 @@ def test_the_cache_matches_the_towers_and_cannot_go_stale(checkpoints, flickr, t
 
 def test_training_never_meets_a_held_out_word(checkpoints):
     model, processor = load_checkpoint(checkpoints["compact"])
-    counts = model.open_vocabulary.naming.trait("log_count")
+    counts = model.open_vocabulary.word_list.traits.log_count
     met = {word: bool(counts[processor.tokenizer.encode(word)[1]]) for word in (" dog", " pizza")}
     assert met == {" dog": True, " pizza": False}
 

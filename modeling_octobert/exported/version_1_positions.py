@@ -1,11 +1,11 @@
-"""Picks one of several instances by what the phrase says of it: its position or size, or what it has or lacks."""
+"""How an export of format 1 picks one of several instances: by patterns for its position, size or belongings."""
 
 import re
 from collections.abc import Callable
 
 import numpy as np
 
-from .box_rules import Choice, distinct, sigmoid
+from ..model.box_rules import Choice, distinct, sigmoid
 
 Measure = Callable[[np.ndarray], np.ndarray]  # of boxes as cx, cy, w, h; the greatest is meant
 

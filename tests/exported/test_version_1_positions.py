@@ -1,11 +1,7 @@
 import numpy as np
 import pytest
 
-from modeling_octobert.model.answers import Answer, AnswerOptions
-from modeling_octobert.model.backend import Reading
-from modeling_octobert.model.box_rules import FitRule
-from modeling_octobert.model.positions import belonging_in, pick_instance, position_in
-from modeling_octobert.model.rows import ask
+from modeling_octobert.exported.version_1_positions import belonging_in, pick_instance, position_in
 
 # Three dogs from left to right, a part of the first, and something else at the far left.
 BOXES = np.array(
@@ -63,13 +59,3 @@ def test_a_belonging_picks_its_owner_or_the_other(phrase, meant):
     logits, hat = np.array([0.0, 1, -9, -9, -9]), np.array([-2.0, -2, -2, 3, -5])
     assert pick_instance(BOXES, logits, logits, belonging_in(phrase, BOXES, hat))[0][0] == meant
     assert belonging_in("the dog next to a hat", BOXES, hat) is None
-
-
-@pytest.mark.parametrize(("text", "count"), [("the dogs", 2), ("the men", 2), ("the dog", 1), ("the bus", 1)])
-def test_a_plural_gets_its_less_sure_instances(pipe, text, count):
-    question, backend = ask(pipe.processor, text, [text]), pipe.predictor.backend
-    answer = Answer(question, backend.vocabulary, FitRule(0.4, 0.8), AnswerOptions())
-    length, boxes = len(answer.plain), np.array([[x, 0.5, 0.2, 0.2] for x in (0.2, 0.5, 0.8)])
-    scores = np.array([0.8, 0.55, 0.2])[:, None].repeat(length, axis=1)
-    reading = Reading(np.empty((0, 0)), boxes, np.log(scores / (1 - scores)), in_phrase=np.ones(length))
-    assert len(answer.result({answer.plain: reading}, (100, 100))["phrases"][0]["boxes"]) == count
