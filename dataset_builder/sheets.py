@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from .cells import CellRow, is_missing, split_line, text_rows, worksheets
 from .faults import brief
@@ -224,17 +224,13 @@ def write_sheet(file: str | os.PathLike[str], records: Iterable[Mapping[str, Any
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     """A CSV file's content, in UTF-8. Excel needs the byte order mark for any character beyond ASCII."""
     stream = io.StringIO(newline="")
-    write_rows(stream, rows)
+    csv.writer(stream).writerows(map(_as_cell, row) for row in rows)
     text = stream.getvalue()
     return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
 
 
-def write_rows(stream: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    """CSV lines. Missing and infinite numbers are blank, and text that a spreadsheet would run gets an apostrophe."""
-    csv.writer(stream).writerows(map(_as_cell, row) for row in rows)
-
-
 def _as_cell(value: Any) -> Any:
+    """Missing and infinite numbers are blank, and text that a spreadsheet would run gets an apostrophe."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, float) and not math.isfinite(value):
