@@ -13,7 +13,7 @@ from transformers.utils import CONFIG_NAME, cached_file
 
 from ..exported.folder import is_export
 from ..model.configuration import OctoBertConfig, patch_config
-from ..model.limits import MAX_IMAGE_SIZE
+from ..model.limits import MAX_IMAGE_SIZE, check_image_size
 from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 from .model_files import check_config_file, check_other_files
@@ -90,11 +90,9 @@ def load_checkpoint(
     check_other_files(source)
     processor = OctoBertProcessor.from_pretrained(source)
     if image_size is not None:
-        patch = getattr(patch_config(config), "patch_size", 1)
         if not 32 <= image_size <= MAX_IMAGE_SIZE:
             raise ValueError(f"--image-size must be from 32 to {MAX_IMAGE_SIZE}, got {image_size}")
-        if image_size % patch:  # the tower would drop the rest, and every box would shift
-            raise ValueError(f"--image-size must be a multiple of this model's patch of {patch}, got {image_size}")
+        check_image_size(image_size, getattr(patch_config(config), "patch_size", 1))
         processor.image_size = image_size
     return OctoBertForGroundedMaskedLM.from_pretrained(source, config=config).to(best_device()), processor
 

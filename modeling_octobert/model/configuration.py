@@ -1,5 +1,6 @@
 """The settings of an OctoBERT model."""
 
+from copy import deepcopy
 from dataclasses import field
 from typing import Any
 
@@ -17,6 +18,16 @@ TASK = "grounded-fill-mask"
 RECIPES = {"compact": COMPACT, "naive": NAIVE, "paper": PAPER}
 
 BY_RECIPE = -1
+# Where the recipe has no value of its own, and in a checkpoint that was stored before there was such a setting.
+_PLAIN_SETTINGS = {
+    "word_list_size": 0,
+    "word_head_size": 512,
+    "num_nouns": 300,
+    "num_concepts": 1024,
+    "num_proposals": 0,
+    "box_refinement": 1.0,
+}
+_SIGLIP_BASE = {"vision_config": {"hidden_size": 768}, "text_config": {}}  # its other sizes are the defaults
 _PIPELINES = {TASK: {"impl": "pipeline.GroundedFillMaskPipeline", "pt": ["AutoModel"]}}
 _ROBERTA_BASE = {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
 
@@ -98,22 +109,22 @@ class OctoBertConfig(PreTrainedConfig):
     learned_details: list[dict[str, Any]] = field(default_factory=list)  # see docs/formats.md
     mask_token_id: int | None = None
     unk_token_id: int | None = None
-    word_list_size: int = 0  # 0 where there is no word list: in `naive`, in `paper`, and in format 1
+    word_list_size: int = BY_RECIPE  # 0 where there is no word list: in `naive`, in `paper`, and in format 1
     num_long_words: int = 0
     num_spellings: int = 0
 
     # `compact` and `naive`.
     feature_dropout: float | int = 0.15  # on the towers' outputs
-    word_head_size: int = 512
+    word_head_size: int = BY_RECIPE
     box_threshold: float | int = 0.4  # a box after the best is kept from this score up,
     box_relative_threshold: float | int = 0.8  # and from this share of the best score
 
     # `compact` only.
-    num_nouns: int = 300  # whose best score is a cue for ranking the regions
-    num_concepts: int = 1024  # the most words to keep OWL-ViT's embedding of
-    num_proposals: int = 0  # kept of a photo, for each caption to choose its `num_queries` from; 0 is just those
+    num_nouns: int = BY_RECIPE  # whose best score is a cue for ranking the regions
+    num_concepts: int = BY_RECIPE  # the most words to keep OWL-ViT's embedding of
+    num_proposals: int = BY_RECIPE  # of a photo, for each caption to choose its `num_queries` from; 0 is just those
     vision_words: bool = True
-    box_refinement: float | int = 1.0  # how far an answer's box moves from OWL-ViT's to the network's
+    box_refinement: float | int = BY_RECIPE  # how far an answer's box moves from OWL-ViT's to the network's
     # Fitted at the end of training. naming.py, pointing.py and presence.py say what each name stands for.
     naming_coefficients: dict[str, float] = field(default_factory=dict)
     pointing_coefficients: dict[str, float] = field(default_factory=dict)
@@ -139,6 +150,12 @@ class OctoBertConfig(PreTrainedConfig):
                 setattr(self, name, size)
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+        is_current = self.format_version == FORMAT_VERSION
+        for name, plain in _PLAIN_SETTINGS.items():
+            if getattr(self, name) == BY_RECIPE:
+                setattr(self, name, recipe.fresh_settings.get(name, plain) if is_current else plain)
+        if is_current and self.word_list_size and self.naming_config is None:
+            self.naming_config = deepcopy(_SIGLIP_BASE)
         if self.hidden_size % (4 * self.num_attention_heads):
             raise ValueError(f"hidden_size must be a multiple of 4 x num_attention_heads, got {self.hidden_size}")
         if not (0 <= self.dropout <= 0.9 and 0 <= self.feature_dropout <= 0.45):

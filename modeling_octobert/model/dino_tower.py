@@ -9,6 +9,7 @@ from torch.nn import functional
 from transformers import Dinov2Model, PreTrainedConfig
 
 from .boxes import suppression_order
+from .limits import check_image_size
 from .recipe import Pixels
 from .region_head import FIRST_REACH, WIDTH, Proposals, RegionHead, patch_centres
 from .tensors import PhotoFeatures, with_whole_photo
@@ -65,8 +66,8 @@ class DinoTower(nn.Module):
 
     def patches(self, pixel_values: Tensor) -> Tensor:
         """(batch, 1 + patches, width): the photo's state and colours, then its patches' row by row."""
-        if pixel_values.shape[-1] % (patch := self.dinov2.config.patch_size):
-            raise ValueError(f"the image size must be a multiple of the patch of {patch}, got {pixel_values.shape[-1]}")
+        patch = self.dinov2.config.patch_size
+        check_image_size(pixel_values.shape[-1], patch)
         states, colours = self.dinov2(pixel_values).last_hidden_state, patch_colours(pixel_values, patch)
         colours = torch.cat([colours.mean(dim=1, keepdim=True), colours], dim=1)
         return torch.cat([states.to(colours.dtype), colours], dim=-1)

@@ -12,3 +12,13 @@ MAX_BOXES = 500  # of a caption
 MAX_IMAGE_SIZE = 2048
 MAX_EXAMPLES = 1000  # of one word
 MAX_WORD_CHARACTERS = 100
+
+
+def check_image_size(size: int, patch: int) -> None:
+    """A tower would drop what its patches leave over, and every box would shift."""
+    if size % patch:
+        below = size - size % patch
+        raise ValueError(
+            f"the image size must be a multiple of this model's patch of {patch}, got {size}; "
+            f"take {below} or {below + patch}"
+        )

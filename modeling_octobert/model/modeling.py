@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -23,6 +22,7 @@ from .open_vocabulary import Named, OpenVocabulary, WordStates
 from .owl_tower import region_sizes
 from .precision import with_parts
 from .recipe import Recipe
+from .saving import saving_into
 from .siglip_tower import SiglipTower
 from .tensors import IGNORED, Counts, Evidence, Features, ForwardOptions, OctoBertOutput, PhotoFeatures
 from .text_sides import TextSides
@@ -297,6 +297,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
                 config or path, return_unused_kwargs=True, **access, **place, **kwargs
             )
         state = read_weights(path, kwargs.pop("variant", None), **access, **place)
+        state = {key: tensor.clone() for key, tensor in state.items()}  # Windows cannot replace a file that is mapped
         checkpoint = TowerPlace(path, access | place)
         is_thin = not any(key.startswith("text_tower.") for key in state)
         tower_places = TowerPlaces(access, None if is_thin else checkpoint)
@@ -337,9 +338,10 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         if self.recipe.frozen_text and not with_towers and self._has_stock_towers(state):
             left_out = self._tower_parameters()
             state = {key: value for key, value in state.items() if key not in left_out}
-        super().save_pretrained(save_directory, state_dict=state, **kwargs)
-        if with_towers and self.open_vocabulary:
-            self.text_sides().save(Path(save_directory))
+        with saving_into(save_directory, kwargs) as folder:
+            super().save_pretrained(folder, state_dict=state, **kwargs)
+            if with_towers and self.open_vocabulary:
+                self.text_sides().save(folder)
 
     def _tower_parameters(self) -> set[str]:
         return {key for key, _ in self.named_parameters(remove_duplicate=False) if key.startswith(TOWERS)}

@@ -9,6 +9,7 @@ from transformers import OwlViTVisionModel, PreTrainedConfig
 from transformers.models.owlvit.modeling_owlvit import OwlViTBoxPredictionHead, OwlViTClassPredictionHead
 
 from .boxes import BOX_FEATURES, box_features, suppression_order
+from .limits import check_image_size
 from .tensors import PhotoFeatures, with_whole_photo
 
 REGION_MAX_IOU = 0.7
@@ -61,6 +62,7 @@ class OwlTower(nn.Module):
 
     def patches(self, pixel_values: Tensor) -> Tensor:
         """(batch, 1 + patches, width): the photo's global state, then its patches row by row."""
+        check_image_size(pixel_values.shape[-1], self.owlvit.config.patch_size)
         states = self.owlvit(pixel_values, interpolate_pos_encoding=True).last_hidden_state
         states = self.owlvit.vision_model.post_layernorm(states)
         photo, patches = states[:, :1], states[:, 1:]

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoTokenizer, PreTrainedConfig, SiglipTextConfig, SiglipTextModel
+from transformers import PreTrainedConfig, SiglipTextConfig, SiglipTextModel
 from transformers.models.owlvit.modeling_owlvit import OwlViTTextTransformer
 from transformers.utils import SAFE_WEIGHTS_NAME
 
@@ -72,7 +72,7 @@ class TextSides:
     def owl(self) -> TextSide:
         place, config = self._place("vision_tower"), self.config.vision_config
         network = _loaded(lambda: OwlText(config), place, _OWL_PREFIX)
-        pieces = AutoTokenizer.from_pretrained(place.source, **place.options).backend_tokenizer
+        pieces = place.tokenizer().backend_tokenizer
         tokenizer = PromptTokenizer(pieces, OwlText.prompt, config.text_config.max_position_embeddings, pad_id=0)
         return TextSide(lowered(network.to(self.device), self.precision), tokenizer, self.device)
 
@@ -90,7 +90,7 @@ class TextSides:
         """Into the subfolders where `TowerPlaces` finds them. The precision must be float32."""
         owl, siglip = checkpoint / "vision_tower", checkpoint / "naming_tower"
         place = self._place("vision_tower")
-        AutoTokenizer.from_pretrained(place.source, **place.options).save_pretrained(owl)
+        place.tokenizer().save_pretrained(owl)
         save_file(self.owl.network.state_dict(prefix=_OWL_PREFIX), owl / SAFE_WEIGHTS_NAME)
         siglip.mkdir(exist_ok=True)
         self.siglip.tokenizer.tokenizer.save(str(siglip / _TOKENIZER))

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
+from transformers import AutoTokenizer
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from .configuration import OctoBertConfig
@@ -28,27 +31,37 @@ _DINOV2_STORED = {  # as its files name them
 }
 
 
-def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> str:
+@contextmanager
+def _fetching(what: str, source: str) -> Iterator[None]:
     try:
-        return str(cached_file(source, name, revision=revision, **hub_kwargs))
+        yield
     except Exception as error:  # the HTTP library's errors share no base with the disk's
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        advice = "The first use needs the network, to download it from huggingface.co; run the command again to go on"
         raise OSError(
-            f"cannot get {name} of {source} ({cause.rstrip('.')}). The first use needs the network, to download it "
-            "from huggingface.co; later ones do not"
+            f"cannot get {what} of {source} ({cause.rstrip('.')})" + ("" if Path(source).is_dir() else f". {advice}")
         ) from error
 
 
+def tower_file(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> str:
+    with _fetching(name, source):
+        file = cached_file(source, name, revision=revision, **hub_kwargs)
+        if file is None:
+            raise FileNotFoundError("it has no such file")
+    return str(file)
+
+
 def weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
-    """A download brings the tower's config and tokenizer along, so that training too can start offline."""
+    """A download takes the tower's config and tokenizer first. Once the weights are here, it works offline."""
     try:
         return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs | {"local_files_only": True})
     except OSError:
-        file = tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs)
+        if Path(source).is_dir() or hub_kwargs.get("local_files_only"):
+            raise
     for name in _SMALL_FILES:
-        with suppress(OSError):  # not every tower has each
-            tower_file(source, revision, name, **hub_kwargs)
-    return file
+        with _fetching(name, source), suppress(RemoteEntryNotFoundError):  # not every tower has each
+            hf_hub_download(source, name, revision=revision, **hub_kwargs)
+    return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs)
 
 
 class TowerPlace(NamedTuple):
@@ -60,6 +73,13 @@ class TowerPlace(NamedTuple):
     def file(self, name: str) -> str:
         options = dict(self.options)
         return tower_file(self.source, options.pop("revision", None), name, **options)
+
+    def tokenizer(self) -> Any:
+        with _fetching("the tokenizer", self.source):
+            tokenizer = AutoTokenizer.from_pretrained(self.source, **self.options)
+            if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers gives an empty one, with no error
+                raise FileNotFoundError("its vocabulary is missing")
+        return tokenizer
 
 
 class TowerPlaces(NamedTuple):

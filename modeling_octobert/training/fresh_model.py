@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub.errors import StrictDataclassError
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers import AutoConfig, PreTrainedConfig
 from transformers.utils import CONFIG_NAME
 
 from ..model.configuration import OctoBertConfig, find_recipe
@@ -13,7 +13,7 @@ from ..model.modeling import OctoBertForGroundedMaskedLM
 from ..model.processing import OctoBertProcessor
 from ..model.recipe import ROBERTA, SIGLIP
 from ..model.siglip_tower import siglip_sizes
-from ..model.tower_weights import TOWERS, stock_weights, tower_file
+from ..model.tower_weights import TOWERS, TowerPlace, stock_weights, tower_file
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
         config.name_or_path = ""
         values[tower.replace("tower", "config")] = config
     try:
-        return OctoBertConfig(recipe=settings.recipe, **{**recipe.fresh_settings, **values})
+        return OctoBertConfig(recipe=settings.recipe, **values)
     except StrictDataclassError as error:
         raise ValueError(str(error)) from error
 
@@ -68,7 +68,7 @@ def fresh_config(settings: ModelSettings) -> OctoBertConfig:
 def fresh_model(
     config: OctoBertConfig, settings: ModelSettings
 ) -> tuple[OctoBertForGroundedMaskedLM, OctoBertProcessor]:
-    tokenizer = AutoTokenizer.from_pretrained(config.text_tower, revision=config.text_tower_revision)
+    tokenizer = TowerPlace(str(config.text_tower), {"revision": config.text_tower_revision}).tokenizer()
     processor = OctoBertProcessor(tokenizer, config.recipe, settings.image_size, any_typing=True)
     model = OctoBertForGroundedMaskedLM(config)
     towers = TOWERS[1:] if settings.random_text_encoder else TOWERS

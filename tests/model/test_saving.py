@@ -22,7 +22,7 @@ def folder(checkpoints, tmp_path):
     return shutil.copytree(checkpoints["compact"], tmp_path / "model", ignore=shutil.ignore_patterns("checkpoint-*"))
 
 
-@pytest.mark.parametrize("saved", ["pipeline"])
+@pytest.mark.parametrize("saved", ["model", "pipeline"])
 def test_a_failed_save_leaves_the_folder_that_the_model_came_from(folder, monkeypatch, saved):
     model, processor = load_checkpoint(folder)
     before = contents(folder)

@@ -95,7 +95,7 @@ def test_bad_settings_are_named(pretrain_flags, towers, octobert, tmp_path):
     status, _, errors = octobert("pretrain", *pretrain_flags("naive", tmp_path / "a", vision_tower=str(towers / "owl")))
     assert status == 1 and "must be a DINOv2" in errors
     status, _, errors = octobert("pretrain", *pretrain_flags("naive", tmp_path / "b", "--image_size", 60))
-    assert status == 1 and "multiple of the patch of 8" in errors
+    assert status == 1 and "multiple of this model's patch of 8" in errors
 
 
 def test_a_patch_has_the_shares_of_its_own_colours(naive, photo):
