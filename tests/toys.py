@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import torch
 from PIL import Image, ImageDraw
@@ -29,6 +30,7 @@ from transformers import (
     ViltProcessor,
 )
 
+from modeling_octobert import DEFAULT_CHECKPOINT
 from modeling_octobert.model.presence import MaskInputs, PhraseInputs
 
 COLOURS = ["red", "blue", "green", "yellow"]
@@ -115,8 +117,10 @@ def write_towers(folder):
     Dinov2Model(Dinov2Config(**small, image_size=96, patch_size=8, mlp_ratio=1)).save_pretrained(folder / "dinov2")
 
 
-def set_presence(model, logit, slope=0.0):
-    """Random towers have no `present`. This gives one, of this logit plus `slope` times OWL-ViT's best."""
+def set_coefficients(model, logit, slope=0.0):
+    """Makes every term count, as in the shipped model. `present` has this logit, plus `slope` times OWL-ViT's best."""
+    shipped = json.loads(Path(DEFAULT_CHECKPOINT, "config.json").read_text())
+    model.config.update({name: shipped[name] for name in ("naming_coefficients", "pointing_coefficients")})
     phrase = dict.fromkeys(PhraseInputs._fields, 0.0) | {"one": logit, "owl_best": slope}
     model.config.phrase_presence_coefficients = phrase
     model.config.mask_presence_coefficients = dict.fromkeys(MaskInputs._fields, 0.0) | {"first_word": 1.0}

@@ -10,12 +10,16 @@ from transformers import AutoTokenizer
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_NAME
 
 from ..model.configuration import OctoBertConfig
+from ..model.naming import PhotoTerms, SentenceTerms
 from ..model.open_vocabulary import OpenVocabulary
+from ..model.pointing import PointingTerms
 from ..model.tower_weights import TOWERS, read_tensors
 from .loading import DEFAULT_CHECKPOINT
 from .word_table import rows_by_word
 
 _PREFIX = "open_vocabulary."
+_HEAD_ALONE = {"head": 1.0, "taste": 1.0, "long": -4.0, "word": 2.0}
+_NETWORK_ALONE = {"network": 1.0, "place": 1.0}
 
 
 class ShippedParts:
@@ -43,12 +47,14 @@ class ShippedParts:
         return rows_by_word(tokenizer, self.weights[f"{words}.column_rows"], self.weights[f"{words}.long_words"])
 
     def copy_fitted(self, vocabulary: OpenVocabulary) -> None:
-        """Its coefficients and its place head. With other towers its `present` would be wrong, so that stays null."""
-        self.config.naming_coefficients = self.settings["naming_coefficients"]
-        self.config.pointing_coefficients = self.settings["pointing_coefficients"]
+        """Its coefficients and its place head. With other towers than its own, the network speaks alone."""
         if self.shares(*TOWERS):
-            self.config.phrase_presence_coefficients = self.settings["phrase_presence_coefficients"]
-            self.config.mask_presence_coefficients = self.settings["mask_presence_coefficients"]
+            self.config.update({name: value for name, value in self.settings.items() if name.endswith("_coefficients")})
+        else:
+            self.config.naming_coefficients = (
+                dict.fromkeys(SentenceTerms._fields + PhotoTerms._fields, 0.0) | _HEAD_ALONE
+            )
+            self.config.pointing_coefficients = dict.fromkeys(PointingTerms._fields, 0.0) | _NETWORK_ALONE
         if self.shares("naming_tower"):
             vocabulary.naming.usual_photo.copy_(self.weights[f"{_PREFIX}naming.usual_photo"])
         if self.shares("text_tower"):

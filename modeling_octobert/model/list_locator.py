@@ -30,6 +30,7 @@ from .word_vectors import Hint, WordLookup
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _ARTICLE = re.compile(r"^(an?|the) (?=\S)")
 _MASK = "<mask>"
+_LANDMARK_SHARPNESS = 2.0  # Places are learned with a landmark that is all but certain.
 _LONGEST_NOUN = 3  # words
 
 
@@ -95,12 +96,10 @@ class ListLocator(Locator):
             towers = tower_logits(description.noun, description.text, reading, _lookup(vocabulary))
             noun_logits = weighted_sum(pointing_terms(description, towers, reading), self.coefficients.pointing)
 
-        landmark_logits = None
         landmark = second_noun_phrase(reading.in_phrase, tokens)
+        landmark_logits = None
         if landmark:
-            landmark_logits = network_logits(landmark, reading)
-            own_place = reading.place_weights[landmark].sum(axis=0)
-            landmark_logits = landmark_logits + place_features(reading.boxes, landmark_logits, None) @ own_place
+            landmark_logits = _LANDMARK_SHARPNESS * self.point(caption, landmark, reading, vocabulary).logits
         features = place_features(reading.boxes, noun_logits, landmark_logits)
         place_logits = features @ reading.place_weights[tokens].sum(axis=0)
         logits = noun_logits + self.coefficients.pointing.get("place", 1.0) * place_logits

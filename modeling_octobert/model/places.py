@@ -76,13 +76,12 @@ def place_features(boxes: np.ndarray, noun_logits: np.ndarray, landmark_logits: 
     by_height = counts(height, _POSITION_BLUR)
     by_lower_edge = counts(y + height / 2, _POSITION_BLUR)
 
-    # A box is never its own landmark, so each has its own belief about which box that is.
-    landmark = np.zeros_like(within)
-    if landmark_logits is not None:
-        is_same_box = np.minimum(within, within.T) >= _SAME_THING
-        landmark = softmax(landmark_logits) * ~is_same_box
+    landmark = np.zeros(len(boxes)) if landmark_logits is None else softmax(landmark_logits)
+    # A box lies in no direction from itself. It may well hold itself, as when a coat fills its wearer's box.
+    other_landmark = landmark * (np.minimum(within, within.T) < _SAME_THING)
     to_right = x[:, None] - x
     downwards = y[:, None] - y
+    by_distance = counts(np.hypot(to_right, downwards) @ landmark, _POSITION_BLUR)
 
     features = PlaceFeatures(
         x=2 * x - 1,
@@ -104,10 +103,10 @@ def place_features(boxes: np.ndarray, noun_logits: np.ndarray, landmark_logits: 
         shortest=_about(by_height.less, 0),
         nearest=_about(by_lower_edge.more, 0),
         farthest=_about(by_lower_edge.less, 0),
-        right_of_landmark=(landmark * np.tanh(10 * to_right)).sum(axis=1),
-        below_landmark=(landmark * np.tanh(10 * downwards)).sum(axis=1),
-        near_landmark=(landmark * np.exp(-3 * np.hypot(to_right, downwards))).sum(axis=1),
-        holds_landmark=(landmark * within.T).sum(axis=1),
+        right_of_landmark=(other_landmark * np.tanh(10 * to_right)).sum(axis=1),
+        below_landmark=(other_landmark * np.tanh(10 * downwards)).sum(axis=1),
+        near_landmark=_about(by_distance.less, 0) * other_landmark.sum(axis=1),
+        holds_landmark=landmark @ within,
     )
     return np.stack(features, axis=1).astype(np.float32)
 

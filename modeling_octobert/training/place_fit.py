@@ -18,12 +18,12 @@ from ..model.place_head import PlaceHead
 from ..model.places import place_features
 from .place_examples import PlaceExample
 
-_EPOCHS = 12
+_EPOCHS = 16
 _BATCH_SIZE = 128
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.1
 _DROPOUT = 0.15
-_SILENCE = 0.01  # The penalty on each token's weights. It keeps the words that name no place silent.
+_SILENCE = 0.005  # The penalty on each token's weights. It keeps the words that name no place silent.
 
 # A detector is surer of some instances than of others, and half believes in boxes of other things. The examples'
 # logits are drawn to resemble that, so that a place is learned to count as much as it can be trusted.

@@ -116,7 +116,7 @@ def pretrain(
 def _calibrate(backend: CachedBackend, data: Path, training_rows: datasets.Dataset) -> None:
     tune = load_split(data, "tune")
     if tune is None or len(tune) < MIN_PHOTOS:
-        logger.warning("The tuning split has under %d photos, so the shipped model's coefficients are kept", MIN_PHOTOS)
+        logger.warning("The tuning split has under %d photos, so no coefficients are fitted on it", MIN_PHOTOS)
         return
     learn_places(backend, training_rows)
     if backend.model.config.vision_words:

@@ -35,7 +35,7 @@ ROWS = [
 def taught(checkpoints, toy_look_tower, tmp_path_factory):
     model, processor = load_checkpoint(checkpoints["compact"])
     model.config.look_tower = toy_look_tower
-    toys.set_presence(model, 1.0, slope=1e-3)
+    toys.set_coefficients(model, 1.0, slope=1e-3)
     examples = [("toma", "red", False), ("dax", "blue", False), ("toma", "pink", True)]
     rows = [{"word": word, "image": Image.new("RGB", (96, 64), hue), "counter": no} for word, hue, no in examples]
     learn_words(model, processor, rows, precision="float32")

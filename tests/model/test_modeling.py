@@ -59,7 +59,7 @@ def test_every_trainable_weight_gets_a_gradient_and_towers_stay_frozen(checkpoin
     output.loss.backward()
     alignment = {"choice", "fit", "phrase"} if recipe == "compact" else {"position", "contrastive"}
     assert {name.split("/")[0] for name in output.loss_dict} == {"mlm", "l1", "giou"} | alignment
-    frozen = ("vision_tower", "text_tower") if recipe == "compact" else ("vision_tower",)
+    frozen = ("vision_tower", "text_tower", "naming_tower") if recipe == "compact" else ("vision_tower",)
     for name, parameter in model.named_parameters():
         assert (parameter.grad is None) == name.startswith(frozen), name
     assert not any(module.training for name in frozen for module in getattr(model, name).modules())

@@ -31,7 +31,7 @@ def rows_of(pipe, text):
 def own(pipe):
     """A model that a test may change, and whose `present` is a half."""
     model = copy.deepcopy(pipe.model)
-    toys.set_presence(model, 0.0)
+    toys.set_coefficients(model, 0.0)
     return Predictor(TorchBackend(model, pipe.processor))
 
 
@@ -122,7 +122,7 @@ def test_present_is_null_only_where_the_model_cannot_tell(pipes, own, photo):
 
 @pytest.mark.parametrize(("logit", "presence"), [(-3.0, "absent"), (0.0, "unsure"), (3.0, "present")])
 def test_what_is_absent_gets_a_box_only_on_request(own, photo, logit, presence):
-    toys.set_presence(own.backend.model, logit)
+    toys.set_coefficients(own.backend.model, logit)
     row = {"image": photo, "text": "A dog is near a <mask> car.", "phrases": ["dog"]}
     for options, has_boxes in (({}, presence != "absent"), ({"drop_absent": False}, True)):
         result = own.predict_one(row, **options)

@@ -22,8 +22,8 @@ def test_a_result_has_the_documented_shape(pipe, photo):
     text = "🐕  A <mask> near a Red  <mask>'s sofa"
     result = pipe({"image": photo, "text": text, "phrases": ["a red", [33, 37]], "targets": [None, "car"]}, top_k=3)
     assert [list(mask) for mask in result["masks"]] == [
-        ["start", "end", "words", "present", "boxes"],
-        ["start", "end", "words", "target", "present", "boxes"],
+        ["start", "end", "words", "present", "presence", "boxes"],
+        ["start", "end", "words", "target", "present", "presence", "boxes"],
     ]
     assert [text[mask["start"] : mask["end"]] for mask in result["masks"]] == ["<mask>"] * 2
     assert [(p["text"], text[p["start"] : p["end"]]) for p in result["phrases"]] == [("a Red",) * 2, ("sofa",) * 2]
@@ -49,6 +49,7 @@ def test_a_words_score_is_its_probability(pipes, recipe, photo):
     assert mask["target"] == {
         "word": "dog",
         "tokens": 1,
+        "score": pytest.approx(log_probs[dog].exp().item(), rel=1e-4),
         "log_ppl": pytest.approx(-log_probs[dog].item(), abs=1e-4),
         "rank": rank,
     }
@@ -61,7 +62,8 @@ def test_each_token_of_a_target_is_read_at_its_own_mask(pipes, recipe, photo, wo
     assert len(ids) > 1
     log_probs = mask_log_probs(pipe, photo, f"A {'<mask>' * len(ids)} near a <mask>.")
     first, second = pipe(row | {"targets": [word, "dog"]})["masks"]
-    assert first["target"]["log_ppl"] == pytest.approx(-log_probs[range(len(ids)), ids].mean().item(), abs=1e-4)
+    if recipe == "paper":  # test_word_scores.py has how the photo enters where there is a word list.
+        assert first["target"]["log_ppl"] == pytest.approx(-log_probs[range(len(ids)), ids].mean().item(), abs=1e-4)
     alone = pipe(row | {"targets": [None, "dog"]})["masks"][1]
     assert second["target"] == pytest.approx(alone["target"], abs=1e-4)
 

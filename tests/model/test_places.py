@@ -33,7 +33,8 @@ def test_a_feature_of_order_is_high_for_its_instance_alone(names, meant):
 
 def test_relations_to_a_landmark():
     assert features(landmark=1).right_of_landmark[:3].round().tolist() == [-1, 0, 1]
-    assert features(landmark=3).holds_landmark.round().tolist() == [1, 0, 0, 0, 0]
+    assert features(landmark=3).holds_landmark.round().tolist() == [1, 0, 0, 1, 0]
+    assert (features(landmark=4).near_landmark[:3] > 0.5).tolist() == [False, True, False]
     assert not features().near_landmark.any()
 
 
