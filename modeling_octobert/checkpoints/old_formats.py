@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer
 
 from ..model.configuration import FORMAT_VERSION, OctoBertConfig
 from ..model.text_sides import TextSides
@@ -36,7 +35,7 @@ def upgrade(config: OctoBertConfig, state: dict[str, Tensor], checkpoint: TowerP
         setattr(config, name, shipped.settings[name])
     config.format_version = FORMAT_VERSION
 
-    tokenizer = _tokenizer(config, checkpoint)
+    tokenizer = _tokenizer(config, checkpoint, places)
     num_tokens = config.text_config.vocab_size
     rows = rows_by_word(tokenizer, old["word_list.column_rows"], old["word_list.long_words"])
     log_counts = old["naming.traits"][_LOG_COUNT_TRAIT].float()
@@ -63,13 +62,10 @@ def upgrade(config: OctoBertConfig, state: dict[str, Tensor], checkpoint: TowerP
     state |= vocabulary.state_dict(prefix=_PREFIX)
 
 
-def _tokenizer(config: OctoBertConfig, checkpoint: TowerPlace) -> Any:
-    """A model that was saved without its processor has its text tower's."""
-    if config.text_tower is None:
-        return AutoTokenizer.from_pretrained(checkpoint.source, **checkpoint.options)
-    place = TowerPlaces(checkpoint.options).find(config, "text_tower")
-    assert place is not None
-    return AutoTokenizer.from_pretrained(place.source, **place.options | {"subfolder": ""})
+def _tokenizer(config: OctoBertConfig, checkpoint: TowerPlace, places: TowerPlaces) -> Any:
+    """A model may have been saved without its processor, so the text tower's comes first."""
+    place = TowerPlaces(places.access).find(config, "text_tower")
+    return (place or checkpoint).tokenizer()
 
 
 def _entries(config: OctoBertConfig, rows: dict[str, int], things: Tensor) -> list[Entry]:

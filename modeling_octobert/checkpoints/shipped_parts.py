@@ -26,7 +26,10 @@ class ShippedParts:
     def __init__(self, config: OctoBertConfig) -> None:
         self.config = config
         self.settings: dict[str, Any] = json.loads(Path(DEFAULT_CHECKPOINT, CONFIG_NAME).read_bytes())
-        self.weights = read_tensors(str(Path(DEFAULT_CHECKPOINT, SAFE_WEIGHTS_NAME)))
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        return read_tensors(str(Path(DEFAULT_CHECKPOINT, SAFE_WEIGHTS_NAME)))
 
     def shares(self, *towers: str) -> bool:
         names = [name for tower in towers for name in (tower, f"{tower}_revision")]

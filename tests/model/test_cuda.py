@@ -5,8 +5,11 @@ import sys
 
 import pytest
 import torch
+import toys
 from test_training import history, weights
 from transformers import AutoModel, AutoProcessor, pipeline
+
+from modeling_octobert import GroundedFillMaskPipeline
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -42,7 +45,32 @@ def test_a_batch_in_half_precision_agrees_with_the_cpu(pipes, checkpoint, recipe
     rows = [
         {"image": photo.rotate(90 * turn, expand=True), "text": "A <mask>.", "targets": ["dog"]} for turn in range(4)
     ]
+    rows.append({"image": photo, "text": "A zorp is by a <mask>.", "targets": ["zq xv"], "phrases": ["A zorp"]})
     on_gpu = pipeline("grounded-fill-mask", model=str(checkpoint))
     assert on_gpu.device.type == "cuda" and on_gpu.predictor.backend.precision in ("bfloat16", "float16")
     found, exact = ([r["masks"][0]["target"]["log_ppl"] for r in pipe(rows)] for pipe in (on_gpu, pipes[recipe]))
     assert found == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_every_term_of_the_equations_agrees_with_the_cpu(checkpoints, photo, precision):
+    row = {
+        "image": photo,
+        "text": "A red zorp is by a <mask>.",
+        "candidates": ["dog", "zq xv"],
+        "phrases": ["A red zorp"],
+    }
+    results = []
+    for device in ("cpu", "cuda"):
+        model, processor = (
+            AutoModel.from_pretrained(checkpoints["compact"]),
+            AutoProcessor.from_pretrained(checkpoints["compact"]),
+        )
+        toys.set_coefficients(model, 1.0, slope=0.01)
+        own_precision = precision if device == "cuda" else "float32"
+        results.append(
+            GroundedFillMaskPipeline(model=model, processor=processor, device=device, precision=own_precision)(row)
+        )
+    wanted, found = ({word["word"]: math.log(word["score"]) for word in one["masks"][0]["words"]} for one in results)
+    assert found == pytest.approx(wanted, abs=0.05 if precision == "float32" else 0.5)
+    assert results[1]["phrases"][0]["present"] == pytest.approx(results[0]["phrases"][0]["present"], abs=0.02)
