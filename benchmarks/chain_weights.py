@@ -1,6 +1,6 @@
 """Fits the weights of the chained peer, `octobert evaluate --system chain`, and prints them.
 
-The data is what the shipped model's naming was fitted on, and each of the three sources counts alike.
+Each benchmark gets its own, from tuning data that the shipped model's naming could be fitted on too.
 """
 
 import argparse
@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize_scalar
 from tqdm.auto import tqdm
 
 from modeling_octobert.evaluation import Cloze, Photo, System
@@ -58,32 +58,24 @@ def log_ppl(cases: Sequence[Case], weights: Weights) -> float:
     return fmean(case.evidence.log_ppl(case.place, weights) for case in cases)
 
 
-def length_loss(sources: Sequence[Sequence[Case]], weights: Weights) -> Callable[[float], float]:
+def length_loss(cases: Sequence[Case], photo: float) -> Callable[[float], float]:
     """As a function of the weight of length: minus the log-probability that a suggestion has the right length."""
-    tables = []
-    for cases in sources:
-        suggested = [case for case in cases if case.evidence.length in SUGGESTED_LENGTHS]
-        rows = [[case.evidence, *case.rivals] for case in suggested]
-        totals = np.array([[np.exp(found.reranked(weights)).sum() for found in row] for row in rows])
-        lengths = np.array([[found.length for found in row] for row in rows])
-        tables.append((totals, lengths))
+    rows = [[case.evidence, *case.rivals] for case in cases if case.evidence.length in SUGGESTED_LENGTHS]
+    totals = np.array([[np.exp(found.reranked(Weights(photo, 0.0))).sum() for found in row] for row in rows])
+    lengths = np.array([[found.length for found in row] for row in rows])
 
     def loss(length: float) -> float:
-        shares = [totals * np.exp(length * lengths) for totals, lengths in tables]
-        return fmean(-np.log(share[:, 0] / share.sum(axis=1)).mean() for share in shares)
+        shares = totals * np.exp(length * lengths)
+        return float(-np.log(shares[:, 0] / shares.sum(axis=1)).mean())
 
     return loss
 
 
-def fit(sources: Sequence[Sequence[Case]]) -> Weights:
-    """First for the lowest log PPL, which the weight of length does not enter, and then that weight."""
-
-    def loss(values: np.ndarray) -> float:
-        return fmean(log_ppl(cases, Weights(values[0], values[1], 0.0)) for cases in sources)
-
-    photo, listed = minimize(loss, [0.5, 5.0], method="L-BFGS-B", tol=1e-6).x
-    length = minimize_scalar(length_loss(sources, Weights(photo, listed, 0.0)), bounds=(-20, 20)).x
-    return Weights(round(float(photo), 3), round(float(listed), 3), round(float(length), 3))
+def fit(cases: Sequence[Case]) -> Weights:
+    """First the photo's weight for the lowest log PPL, which the weight of length does not enter, and then that."""
+    photo = minimize_scalar(lambda photo: log_ppl(cases, Weights(photo, 0.0)), bounds=(0, 5)).x
+    length = minimize_scalar(length_loss(cases, photo), bounds=(-20, 20)).x
+    return Weights(round(float(photo), 3), round(float(length), 3))
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -94,18 +86,17 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--photos", type=int, default=100, help="of Flickr30K, which has many more cases")
     parser.add_argument("--cache_dir", type=Path)
     options = parser.parse_args(argv)
-    chain = load_chain(cache=options.cache_dir)
-    requests = [
-        Request(options.data, ["tune"], options.photos),
-        Request(options.coco, ["coco_names"], coco_split="train2017"),
-        Request(options.objects),
-    ]
-    sources = [collect(chain, request) for request in requests]
-    weights = fit(sources)
-    for request, cases in zip(requests, sources, strict=True):
-        alone = log_ppl(cases, Weights(0.0, 0.0, 0.0))
-        print(f"{request.data}: {len(cases):,} cases, log PPL from {alone:.2f} to {log_ppl(cases, weights):.2f}")
-    print(weights)
+    chain = load_chain([], cache=options.cache_dir)
+    requests = {
+        "flickr": Request(options.data, ["tune"], options.photos),
+        "coco": Request(options.coco, ["coco_names"], coco_split="train2017"),
+        "objects": Request(options.objects),
+    }
+    for name, request in requests.items():
+        cases = collect(chain, request)
+        weights = fit(cases)
+        change = f"{log_ppl(cases, Weights(0.0, 0.0)):.2f} to {log_ppl(cases, weights):.2f}"
+        print(f"{name}: {weights}; on its {len(cases):,} cases the photo takes log PPL from {change}", flush=True)
 
 
 if __name__ == "__main__":

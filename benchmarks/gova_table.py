@@ -44,10 +44,10 @@ def flickr(options: argparse.Namespace) -> Benchmark:
     systems: dict[str, Flags] = {
         OURS: ["--model", shipped, *with_phrases, "colours", *([] if options.quick else SLOW)],
         "no-vision-words": ["--model", shipped, "--no_vision_words"],
-        "chain": ["--system", "chain", "--localizer", OWL_VIT, *with_phrases, "colours"],
+        "chain": ["--system", "chain", "--localizer", OWL_VIT, "--photos", "100"],
         "without-grounding": ["--model", runs / "without-grounding-ft", *with_phrases],
         "visualbert": ["--model", runs / "visualbert", *with_phrases],
-        "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT],
+        "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT, *with_phrases],
         "roberta-ft": ["--model", runs / "roberta"],
         "roberta": ["--model", ROBERTA],
         "top-region": ["--system", "top-region", "--model", shipped, *with_phrases],

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     check_output(args.output)  # both fail before the weights are loaded
     request = Request(args.data, args.splits, args.photos, args.coco_split, args.images)
     plan = make_plan(request)
-    system = _system(args)
+    system = _system(args, plan.tests)
     report = run_plan(system, plan, request, args.output)
     scores = report["scores"]
     _print_scores({name: values for name, values in scores.items() if name.partition("/")[0] not in SCORINGS})
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _system(args: argparse.Namespace) -> Any:
+def _system(args: argparse.Namespace, tests: list[str]) -> Any:
     from modeling_octobert import DEFAULT_CHECKPOINT
     from modeling_octobert.evaluation.systems.produce_localize import ProduceAndLocalize
     from modeling_octobert.evaluation.systems.sources import (
@@ -101,7 +101,7 @@ def _system(args: argparse.Namespace) -> Any:
     if args.system and (args.no_vision_words or args.image_size):
         raise ValueError("--no_vision_words and --image-size go with --model, not with --system")
     if args.system == CHAIN:
-        system = load_chain(*options)
+        system = load_chain(tests, *options)
     elif args.system in CONTROLS:
         system = load_control(args.system, source, *options)
     elif args.system:

@@ -1,4 +1,4 @@
-"""The chained peer, against a count of every sequence with tiny random networks."""
+"""The chained peer, against plain calls of tiny random networks."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from modeling_octobert.features.tensor_store import TensorStore
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 FORMS = {word: word for word in ("dog", "ball", "red sofa", "red ball")}
-WEIGHTS = Weights(photo=0.7, listed=1.5, length=2.0)
+WEIGHTS = Weights(photo=0.7, length=2.0)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def shown(flickr):
 
 @pytest.mark.parametrize("word", ["dog", "Dog", "red sofa", "red dog"])
 @torch.no_grad()
-def test_a_word_is_scored_among_all_sequences_of_its_length(parts, chain, shown, word):
+def test_a_word_is_scored_among_the_listed_words_of_its_length(parts, chain, shown, word):
     roberta, tokenizer, siglip, images = parts
     words = list(dict.fromkeys([*FORMS, word.lower()]))
     prompts = tokenizer([f"a photo of a {w}." for w in words], padding="max_length", max_length=64, return_tensors="pt")
@@ -53,15 +53,17 @@ def test_a_word_is_scored_among_all_sequences_of_its_length(parts, chain, shown,
     assert len(target) == len(word.split())
     ids = tokenizer(f"A{'<mask>' * len(target)} is near.", return_tensors="pt").input_ids
     at_masks = roberta(ids).logits[ids == tokenizer.mask_token_id].log_softmax(-1).double()
-    scores = at_masks[0] if len(target) == 1 else at_masks[0][:, None] + at_masks[1]
-    for listed, seen in zip(words, by_photo, strict=True):
-        if len(spelled[listed]) == len(target):
-            scores[spelled[listed]] += WEIGHTS.photo * seen + WEIGHTS.listed
+    scores = {
+        listed: at_masks[range(len(target)), spelled[listed]].sum() + WEIGHTS.photo * seen
+        for listed, seen in zip(words, by_photo, strict=True)
+        if len(spelled[listed]) == len(target)
+    }
+    own = scores[word.lower()]
 
     (answer,) = chain.answer(shown, [Cloze("A <mask> is near.", word, (0, 8))])
-    expected = (scores.flatten().logsumexp(0) - scores[target]) / len(target)
-    assert answer["log_ppl"] == pytest.approx(expected.item(), abs=0.01)
-    assert answer["rank"] == pytest.approx(1 + (scores > scores[target]).sum().item(), rel=0.05)
+    expected = (torch.stack(list(scores.values())).logsumexp(0) - own) / len(target)
+    assert answer["log_ppl"] == pytest.approx(expected.item(), abs=0.005)
+    assert answer["rank"] == 1 + sum(bool(score > own) for score in scores.values())
 
 
 def test_suggestions_and_candidates_have_one_order(chain, shown):
@@ -85,12 +87,12 @@ def test_a_plural_takes_the_vector_of_its_singular_unless_it_is_listed_itself():
 
 def test_the_fit_finds_the_weights_that_made_its_cases():
     draw = np.random.default_rng(0)
-    planted = Weights(photo=0.8, listed=0.0, length=-1.0)
+    planted = Weights(photo=0.8, length=-1.0)
     cases = []
     for _ in range(600):
         found = [Evidence(np.log(draw.dirichlet(np.ones(20))), draw.normal(-5, 2, 20), n) for n in (1, 2, 3)]
         odds = np.exp(np.concatenate([evidence.across_lengths(planted) for evidence in found]))
         length, place = divmod(draw.choice(60, p=odds / odds.sum()), 20)
         cases.append(chain_weights.Case(found.pop(length), place, found))
-    fitted = chain_weights.fit([cases])
+    fitted = chain_weights.fit(cases)
     assert (fitted.photo, fitted.length) == pytest.approx((planted.photo, planted.length), abs=0.15)

@@ -1,11 +1,10 @@
 """What a user would chain from stock parts: RoBERTa's words, re-ranked by what SigLIP makes of the whole photo.
 
-Behind N masks, RoBERTa gives every sequence of N tokens a probability. That of each listed word is multiplied by
-exp(photo * log p_SigLIP(word) + listed), and all are then scaled to sum to 1 again.
+Behind N masks, RoBERTa gives each listed word of N tokens a probability. That is multiplied by SigLIP's, raised to a
+tuned power, and all are then scaled to sum to 1.
 """
 
 import csv
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -16,7 +15,9 @@ import numpy as np
 
 from ...model.captions import Mask, word_ids
 from ...model.predictor import EncodedPhoto
+from ..coco_plan import MASKS, NAMES
 from ..interface import Cloze, Photo, System
+from ..naming import NAMING
 from .masked_lm import MaskedLM
 from .siglip_words import SiglipWords
 
@@ -24,18 +25,21 @@ WORD_LIST = Path(__file__).parents[2] / "training/words.tsv"
 SUGGESTED_LENGTHS = (1, 2, 3)  # in tokens; each costs a pass of RoBERTa
 
 _SUGGESTIONS = 5
-_BEAM = 1000
 _RECENT_READINGS = 8
 _NO_PHOTO = EncodedPhoto({}, (1, 1))
 
 
 class Weights(NamedTuple):
     photo: float  # of SigLIP's log-probability
-    listed: float  # added for every listed word, to weigh them against all other sequences
     length: float  # added for each token of a word, where words of different lengths compete
 
 
-TUNED = Weights(photo=0.5, listed=5.0, length=0.0)  # by benchmarks/chain_weights.py
+# A user would tune for the task at hand, so each benchmark has its own. They are from benchmarks/chain_weights.py.
+TUNED = {
+    "flickr": Weights(photo=0.0, length=0.0),
+    "coco": Weights(photo=0.0, length=0.0),
+    "objects": Weights(photo=0.0, length=0.0),
+}
 
 
 class Widened(NamedTuple):
@@ -61,18 +65,24 @@ class Evidence(NamedTuple):
     length: int
 
     def reranked(self, weights: Weights) -> np.ndarray:
-        return self.text + weights.photo * self.photo + weights.listed
+        return self.text + weights.photo * self.photo
 
     def across_lengths(self, weights: Weights) -> np.ndarray:
         return self.reranked(weights) + weights.length * self.length
 
-    def log_total(self, weights: Weights) -> float:
-        """Of these words and of all other sequences, which keep RoBERTa's probability."""
-        others = max(0.0, 1 - np.exp(self.text).sum())
-        return math.log(np.exp(self.reranked(weights)).sum() + others)
-
     def log_ppl(self, place: int, weights: Weights) -> float:
-        return max(0.0, self.log_total(weights) - float(self.reranked(weights)[place])) / self.length
+        scores = self.reranked(weights)
+        return float(np.log(np.exp(scores - scores[place]).sum())) / self.length
+
+    def rank(self, place: int, weights: Weights) -> int:
+        scores = self.reranked(weights)
+        return 1 + int((scores > scores[place]).sum())
+
+
+def tuned_for(tests: Sequence[str]) -> Weights:
+    if NAMING in tests:
+        return TUNED["objects"]
+    return TUNED["coco"] if NAMES in tests or MASKS in tests else TUNED["flickr"]
 
 
 def read_word_list(file: Path = WORD_LIST) -> dict[str, str]:
@@ -91,7 +101,7 @@ def base_words(forms: Mapping[str, str]) -> list[str]:
 class Chain(System):
     name = "RoBERTa + SigLIP"
 
-    def __init__(self, text: MaskedLM, sight: SiglipWords, forms: Mapping[str, str], weights: Weights = TUNED) -> None:
+    def __init__(self, text: MaskedLM, sight: SiglipWords, forms: Mapping[str, str], weights: Weights) -> None:
         self.text = text
         self.sight = sight
         self.forms = forms
@@ -107,7 +117,7 @@ class Chain(System):
         answers = []
         for case in cases:
             evidence, place = self.with_target(photo, case.text, case.word)
-            rank = _rank(evidence, place, self._log_probs(case.text, evidence.length), self.weights)
+            rank = evidence.rank(place, self.weights)
             log_ppl = evidence.log_ppl(place, self.weights)
             words = self._suggestions(photo, case.text)
             answers.append({"log_ppl": log_ppl, "rank": rank, "tokens": evidence.length, "words": words})
@@ -183,22 +193,3 @@ class Chain(System):
             passes.append((_NO_PHOTO, (*ids[:at], *[ids[at]] * length, *ids[at + 1 :])))
         readings = self.text.predictor.read(passes)
         return {key: reading.log_probs.astype(float) for key, reading in zip(wanted, readings, strict=True)}
-
-
-def _rank(evidence: Evidence, place: int, log_probs: np.ndarray, weights: Weights) -> int:
-    """The word's place among all sequences of its length, of which only the listed ones were re-ranked."""
-    scores = evidence.reranked(weights)
-    own = scores[place] + 1e-9  # The word must not count as above itself, however its sum was rounded.
-    unlisted_above = _sequences_above(log_probs, own) - int((evidence.text > own).sum())
-    return 1 + int((scores > own).sum()) + max(0, unlisted_above)
-
-
-def _sequences_above(log_probs: np.ndarray, bar: float) -> int:
-    """Exact for one or two tokens. For more it is exact up to 1,000, and a lower bound past that."""
-    prefixes = np.zeros(1)
-    for step, row in enumerate(log_probs[:-1]):
-        if step:
-            prefixes = np.sort(prefixes)[-_BEAM:]
-            row = np.sort(row)[-_BEAM:]
-        prefixes = (prefixes[:, None] + row).flatten()
-    return int(np.searchsorted(np.sort(-log_probs[-1]), prefixes - bar).sum())

@@ -2,7 +2,7 @@
 
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ from ...features.tensor_store import TensorStore
 from ...model.predictor import Predictor
 from ...model.torch_backend import TorchBackend
 from ..interface import System
-from .chain import Chain, base_words, read_word_list
+from .chain import Chain, base_words, read_word_list, tuned_for
 from .contrastive import Contrastive
 from .controls import TopRegion, WholePhoto
 from .detectors import Detector, OwlViT
@@ -81,7 +81,7 @@ def load_control(name: str, source: str, precision: str = "auto", cache: Path | 
     return system
 
 
-def load_chain(precision: str = "auto", cache: Path | None = None) -> Chain:
+def load_chain(tests: Sequence[str], precision: str = "auto", cache: Path | None = None) -> Chain:
     """Its words' vectors are kept in `cache` or else in the default one, since they take many minutes to make."""
     roberta = _whole(AutoModelForMaskedLM.from_pretrained, ROBERTA)
     text = MaskedLM(roberta, AutoTokenizer.from_pretrained(ROBERTA), precision)
@@ -92,7 +92,7 @@ def load_chain(precision: str = "auto", cache: Path | None = None) -> Chain:
     store = TensorStore((cache or DEFAULT_CACHE) / name)
     forms = read_word_list()
     sight = SiglipWords(siglip, tokenizer, image_processor, base_words(forms), store, precision)
-    return Chain(text, sight, forms)
+    return Chain(text, sight, forms, tuned_for(tests))
 
 
 def load_model(
