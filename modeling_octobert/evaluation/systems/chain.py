@@ -36,9 +36,9 @@ class Weights(NamedTuple):
 
 # A user would tune for the task at hand, so each benchmark has its own. They are from benchmarks/chain_weights.py.
 TUNED = {
-    "flickr": Weights(photo=0.0, length=0.0),
-    "coco": Weights(photo=0.0, length=0.0),
-    "objects": Weights(photo=0.0, length=0.0),
+    "flickr": Weights(photo=0.374, length=-20.0),  # The fit's bound: its tuning words have one token.
+    "coco": Weights(photo=0.901, length=3.445),
+    "objects": Weights(photo=0.901, length=3.445),
 }
 
 
