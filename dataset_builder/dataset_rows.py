@@ -46,7 +46,7 @@ def _load(source: str | Path, reading: Reading) -> Any:
                 return datasets.Dataset.from_parquet(glob.escape(str(Path(source).resolve())), cache_dir=cache)
             if local and any(Path(source, name).exists() for name in ("state.json", "dataset_dict.json")):
                 return datasets.load_from_disk(str(source))
-            path = str(Path(source).resolve()) if local else source
+            path = str(Path(source).resolve()) if local else str(source)
             if glob.has_magic(path):
                 raise ValueError("`datasets` takes [, ? and * in a folder's path for a pattern; rename or move it")
             return datasets.load_dataset(path, reading.dataset_config, cache_dir=cache)

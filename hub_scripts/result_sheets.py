@@ -17,7 +17,7 @@ class AnsweredRow(NamedTuple):
 def referent_cells(referent: dict[str, Any]) -> Record:
     """Of a mask, phrase or word: whether it is there, its best box, and how many it has."""
     boxes = referent["boxes"]
-    best = boxes[0] if boxes else {"box": dict.fromkeys(["xmin", "ymin", "xmax", "ymax"]), "score": None}
+    best: Record = boxes[0] if boxes else {"box": dict.fromkeys(["xmin", "ymin", "xmax", "ymax"]), "score": None}
     return {
         "present": referent.get("present"),
         "presence": referent.get("presence"),
