@@ -16,23 +16,20 @@ from modeling_octobert.evaluation.interface import Photo
 from modeling_octobert.evaluation.systems.sources import load_model
 from modeling_octobert.experiments.cached_looks import cache_looks
 from modeling_octobert.experiments.fewshot.cases import FewShotData, PhotoCase, made_up_names
+from modeling_octobert.experiments.fewshot.experiment import as_example
 from modeling_octobert.experiments.fewshot.scoring import score_cases
 from modeling_octobert.features.cached_backend import DEFAULT_CACHE
-from modeling_octobert.learning.teaching import background_contrast, bind
+from modeling_octobert.learning.teaching import teach
 from modeling_octobert.learning.word_examples import WordExample
 
-WORDS, CAPTIONED_SHOTS, SHOTS = 100, 8, 4
+CAPTIONED_SHOTS = 8
+SHOTS = 4
 
 Lessons = dict[str, list[WordExample]]
 
 
 def held_out(data: FewShotData) -> Lessons:
-    return {
-        word: [
-            WordExample(i.photo.file, i.size, i.caption["text"], [i.span]) for i in data.shots(word, CAPTIONED_SHOTS, 0)
-        ]
-        for word in data.words
-    }
+    return {word: [as_example(item) for item in data.shots(word, CAPTIONED_SHOTS, 0)] for word in data.words}
 
 
 def objects(folder: Path) -> Lessons:
@@ -75,11 +72,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="Flickr30K, from `octobert prepare`")
     parser.add_argument("--coco", type=Path, required=True, help="its train2017 teaches, and its val2017 tests")
     parser.add_argument("--objects", type=Path, nargs="+", required=True, help="each has a subfolder for each object")
+    parser.add_argument("--words", type=int, default=100, help="the most to teach")
     parser.add_argument("--seen_photos", type=int, default=100)
     parser.add_argument("--cache_dir", type=Path, default=DEFAULT_CACHE)
     options = parser.parse_args()
     system: Any = load_model(DEFAULT_CHECKPOINT, "auto", options.cache_dir)
-    predictor, model = system.predictor, system.predictor.backend.model
+    predictor = system.predictor
+    model = predictor.backend.model
     cache_looks(predictor.backend)
     data = FewShotData(options.data, SUBSET_UNSEEN_WORDS, seen_photos=options.seen_photos)
     coco = [one for one in class_names(read_coco(options.coco, "val2017").photos) if one.case["word"] not in data.words]
@@ -87,13 +86,13 @@ def main() -> None:
     stages |= {str(folder): objects(folder) for folder in options.objects}
     stages["COCO's classes"] = boxed_classes(read_coco(options.coco, "train2017").photos)
 
-    contrast = background_contrast(model)
     print(f"{len(data.seen)} and {len(coco)} cases; {processor_name(model.device)}, {predictor.backend.precision}")
     print("| After teaching | Words | Flickr30K: seen log G-PPL | COCO: log PPL |\n|---|--:|--:|--:|")
     for stage, lessons in stages.items():
-        for word, examples in lessons.items():
-            if len(model.config.learned_words) < WORDS:
-                bind(predictor, word, examples, contrast)
+        words = list(lessons)[: options.words - len(model.config.learned_words)]
+        if lessons and not words:
+            break
+        teach(predictor, [(word, example) for word in words for example in lessons[word]])
         seen = score_set(list(score_cases(predictor, data.seen, ())))["log_gppl_all"]
         names = fmean(case["log_ppl"] for case in score_cases(predictor, coco, ()))
         print(f"| {stage} | {len(model.config.learned_words)} | {seen:.3f} | {names:.3f} |", flush=True)

@@ -1,4 +1,4 @@
-"""Scores the settings of a taught word's row on the tuning photos, which pre-training never saw.
+"""Scores the settings of a described word's row on the tuning photos, which pre-training never saw.
 
 Seen nouns are taught under made-up names, so no word that `octobert fewshot` reports takes part.
 """

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dataset_builder.box_columns import BOX_COLUMNS, row_corners
+from dataset_builder.entries import numbers
 from dataset_builder.sheets import COLUMNS, Row, name_columns, read_rows
 from hub_scripts.cli import add_device_flags, hide_weight_bars, one_line
 from hub_scripts.row_files import user_rows
@@ -14,6 +16,8 @@ from hub_scripts.row_files import user_rows
 COUNTER_FOLDER = "not"
 
 _COLUMNS = {key: COLUMNS[key] for key in ("image", "text")} | dict.fromkeys(["word", "counter", "box", "point"], ())
+_COLUMNS |= BOX_COLUMNS
+_NUMBERS = re.compile(r"[\[(]?(\s*\d+(\.\d+)?\b[,;]?)+\s*[])]?")
 _FAULTS_SHOWN = 10
 
 
@@ -56,18 +60,23 @@ def run(args: argparse.Namespace) -> int:
     from modeling_octobert.utils.drawing import check_picture_name, save_picture
 
     hide_weight_bars()
-    word, source = None if args.word is None else clean_word(args.word), args.model or DEFAULT_CHECKPOINT
+    word = None if args.word is None else clean_word(args.word)
+    source = args.model or DEFAULT_CHECKPOINT
     check_count(len(rows) if word else 1)
     check_outside(args.output, source)
     if args.draw:
         check_picture_name(args.draw)
     with new_folder(args.output) as folder:
         model, processor = load_checkpoint(source)
-        examples, images, faults, ignored = [], [], [], set[str]()
+        examples = []
+        images = []
+        faults = []
+        ignored = set[str]()
         for row in rows:
             try:
                 fields = row.fields()
-                examples.append((own := row_word(fields, word), read_example(processor, own, fields)))
+                row_teaches = row_word(fields, word)
+                examples.append((row_teaches, read_example(processor, row_teaches, fields)))
                 images.append(fields["image"])
                 ignored |= row.cells.keys() - name_columns(row.cells, _COLUMNS).values()
             except (ValueError, OSError) as error:
@@ -107,7 +116,8 @@ def _sheet(images: list[Any], referents: list[dict[str, Any]]) -> Any:
     from modeling_octobert.utils.drawing import draw_referents
 
     tiles = [draw_referents(_label(found), [image], [found]) for image, found in zip(images, referents, strict=True)]
-    columns, side = math.ceil(math.sqrt(len(tiles))), tiles[0].width
+    columns = math.ceil(math.sqrt(len(tiles)))
+    side = tiles[0].width
     sheet = Image.new("RGB", (columns * side, math.ceil(len(tiles) / columns) * side), "white")
     for index, tile in enumerate(tiles):
         sheet.paste(tile, (index % columns * side, index // columns * side))
@@ -119,35 +129,47 @@ def _rows(source: Path, one_word: bool) -> list[Row]:
         raise FileNotFoundError(f"{source}: no such file or folder")
     rows = _folder_rows(source, one_word) if source.is_dir() else _sheet_rows(source)
     if not rows:
-        advice = "; to take each subfolder as a word, leave out WORD" * (one_word and source.is_dir())
-        raise ValueError(f"{source}: has no examples{advice}")
+        raise ValueError(f"{source}: has no examples")
     return rows
 
 
 def _folder_rows(source: Path, one_word: bool) -> list[Row]:
-    rows = []
-    for row in user_rows(source):
+    rows = list(user_rows(source))
+    for row in rows:
         folders = list(Path(row.cells["image"]).parent.parts)
         if not one_word:
             if not folders:
                 raise ValueError(f"{row.place}: is in no word's subfolder; move it into one, or give the WORD")
             row.known["word"] = folders.pop(0)
         row.known["counter"] = COUNTER_FOLDER in map(str.lower, folders)
-        if not (one_word and folders and folders[0].lower() != COUNTER_FOLDER):  # those may be other words'
-            rows.append(row)
     return rows
 
 
 def _sheet_rows(source: Path) -> list[Row]:
     from dataset_builder.photo_files import as_typed
 
-    rows = list(read_rows(source, _COLUMNS))
-    for known in (row.known for row in rows):
-        if isinstance(image := known.get("image"), str):
-            known["image"] = as_typed(image, source.parent, Path()) or image
+    rows = []
+    for row in read_rows(source, _COLUMNS):
+        image = row.known.get("image")
+        if isinstance(image, str):
+            row.known["image"] = as_typed(image, source.parent, Path()) or image
+        try:
+            _join_corners(row.known)
+        except ValueError as error:
+            row = row._replace(fault=str(error))
         for key in ("box", "point"):
-            if isinstance(cell := known.get(key), str) and re.fullmatch(
-                r"[\[(]?(\s*\d+(\.\d+)?\b[,;]?)+\s*[])]?", cell
-            ):
-                known[key] = list(map(float, re.findall(r"[\d.]+", cell)))
+            cell = row.known.get(key)
+            if isinstance(cell, str) and _NUMBERS.fullmatch(cell):
+                row.known[key] = [float(number) for number in re.findall(r"[\d.]+", cell)]
+        rows.append(row)
     return rows
+
+
+def _join_corners(cells: dict[str, Any]) -> None:
+    """Makes a "box" of four columns."""
+    corners = row_corners(cells)
+    if corners is None:
+        return
+    if "box" in cells:
+        raise ValueError('has a "box", and its corners in other columns too; give one')
+    cells["box"] = numbers(corners, 4, "a box")

@@ -1,4 +1,4 @@
-"""Fits one row of the lexicon: a logistic regression of the examples against the background.
+"""Fits the row of a word that was described in captions: a logistic regression against the background.
 
 Which candidate is the referent is a hidden variable of that regression.
 """
@@ -14,11 +14,13 @@ from torch.nn import functional
 from ..model.lexicon import Cases
 from .sightings import CANDIDATES, Sighting
 
-SHARE = 0.0024  # of the probability at old words' masks, which is what a row may take
+SHARE = 0.0013  # of the probability at old words' masks, which is what a row may take
 
 _BASE_RATE = 0.007  # of the word, while its weights are fitted
-_STATE_PENALTY, _APPEARANCE_PENALTY = 0.004, 0.016  # for one example; they fall with more
-_FITTED_WEIGHT, _STAND_IN_WEIGHT = 0.6, 0.75  # where a word has stand-ins
+_STATE_PENALTY = 0.004  # for one example; the penalties fall with more
+_APPEARANCE_PENALTY = 0.016
+_FITTED_WEIGHT = 0.5  # where a word has stand-ins
+_STAND_IN_WEIGHT = 0.9
 _SUREST = 6.0  # the log-odds that such a word needs at its examples; more would only take from its neighbours
 _KNOWN_FROM_QUANTILE = 0.75
 _EMBEDDING_SAMPLE = 3000

@@ -9,40 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..model.backend import Reading
 from ..model.box_rules import ANSWER_MAX_IOU, overlaps
 from ..model.captions import Span
-from ..model.looks import object_looks
+from ..model.looks import look_parts, object_looks, with_siglip
 from ..model.photos import photo_key
 from ..model.plurals import plural_share
-from ..model.predictor import Predictor
-from ..model.word_list import WordList
+from ..model.predictor import EncodedPhoto, Predictor
+from .slots import ADJECTIVES
 from .word_examples import WordExample
 
 CANDIDATES = 10  # objects that are kept of an example
 _LIKELY = 128  # and tokens
 
-# These stand in for the caption of a photo that has none. They differ, so that no wording is mistaken for the word.
-_NOUN = (
-    "A <mask> in the picture.",
-    "There is a small <mask> on the ground.",
-    "Someone is next to the <mask>.",
-    "This is a <mask>.",
-    "A person with a <mask>.",
-    "Two <mask> in front of a wall.",
-)
-_NAME = ("This is <mask>.", "<mask> is outside.", "Someone is next to <mask>.", "A photo of <mask>'s side.")
-_ADJECTIVE = ("A <mask> thing in the picture.", "It is very <mask>.", "The <mask> one is here.", "A <mask> object.")
-FRAMES = {None: _NOUN + _NAME[:2], "noun": _NOUN, "name": _NAME, "adjective": _ADJECTIVE}
+# These find the things in a photo that has no caption.
+FRAMES = ("A <mask> in the picture.", "This is a <mask>.", "Someone is next to the <mask>.")
 
-_FRAME_TRUST = 0.5  # a made-up caption says little about which object is meant
-_NOUN_SHARPNESS = 50.0
+_FRAME_TRUST = 0.5  # A made-up caption says little about which object is meant.
 _SHORT_CAPTION = 5  # words
-_ADJECTIVES = """red blue green white black brown yellow orange pink purple gray large small big little young old long
-    tall dark colorful striped wooden blond furry fluffy tan light bright""".split()
 _DETERMINER = re.compile(r"\b(?:an?|the|some|two|my|his|her|their|our|your)\s+$", re.IGNORECASE)
+_DIGEST_BYTES = 16
+
+# One points at the middle of a thing, and a large box holds the point by chance.
+_POINT_SPREAD = 0.4  # of the point around a thing's middle, as a share of the way to its edge
+_SMALLEST_AREA = 0.005  # of the photo
+_UNNOTICED = 0.003  # the weight of a thing that no frame speaks of
 
 
 class Sighting(NamedTuple):
@@ -59,7 +51,28 @@ class Sighting(NamedTuple):
     usage: Tensor  # (3,) whether the caption uses the word as a name, an adjective and a plural; NaN with no caption
     pointed_out: Tensor  # () bool: by a box, a point, or a caption that says little else, or none
     counter: Tensor  # () bool
-    photo: Tensor  # (16,) bytes of its digest
+    photo: Tensor  # the bytes of its digest
+    caption: Tensor  # likewise, or zeros
+    marked: Tensor  # () bool: by a box or a point
+
+    @property
+    def has_caption(self) -> bool:
+        return not self.usage.isnan().any()
+
+    @property
+    def has_colours(self) -> bool:
+        """Those of format 2 have none."""
+        return bool(look_parts(self.looks).colours.any())
+
+    def corrects(self, old: "Sighting") -> bool:
+        """Whether it takes the place of an earlier one. Another caption, or a mark on another thing, does not."""
+        if not torch.equal(self.photo, old.photo):
+            return False
+        if self.marked and old.marked and overlaps(old.boxes[:1].numpy(), self.boxes[0].numpy()) < ANSWER_MAX_IOU:
+            return False
+        if self.counter != old.counter:  # A mark on one thing does not contradict what was said of the photo.
+            return bool(old.marked or not self.marked)
+        return torch.equal(self.caption, old.caption)
 
     def digest(self) -> bytes:
         return hashlib.sha256(b"".join(part.numpy().tobytes() for part in self)).digest()
@@ -71,51 +84,64 @@ def masked(text: str, spans: Sequence[Span]) -> str:
     return text
 
 
-def sight(predictor: Predictor, word: str, example: WordExample, kind: str | None = None) -> Sighting:
-    photo, captioned = predictor.encode_photo(example.photo, example.size), bool(example.text and example.spans)
-    texts = [masked(example.text, example.spans)] if example.text and captioned else FRAMES[kind]
+def sight(predictor: Predictor, word: str, example: WordExample) -> Sighting:
+    photo = predictor.encode_photo(example.photo, example.size)
+    caption = masked(example.text, example.spans) if example.text and example.spans else None
+    texts = [caption] if caption else FRAMES
     passes = [(photo, tuple(predictor.processor.encode(text).input_ids)) for text in texts]
     readings = predictor.read(passes, evidence=True)
-    states, appearances, attention, log_norms, log_probs = zip(*(one.evidence for one in readings), strict=True)
-    trust = 1 if captioned and not example.counter else _FRAME_TRUST
+    evidence = [reading.evidence for reading in readings]
+
     # Each caption has its own objects.
-    weights = torch.cat([(trust * part).softmax(dim=1).mean(dim=0) for part in attention]).cpu().numpy()
+    trust = 1 if caption and not example.counter else _FRAME_TRUST
+    weights = torch.cat([(trust * one.attention).softmax(dim=1).mean(dim=0) for one in evidence]).cpu().numpy()
     boxes = np.concatenate([reading.boxes for reading in readings])
+    appearances = torch.cat([one.appearances for one in evidence])
+    if (
+        example.point and predictor.backend.model.config.num_proposals
+    ):  # A small thing may be among no caption's objects.
+        boxes = np.concatenate([boxes, photo.features.geometry[0].float().cpu().numpy()])
+        appearances = torch.cat([appearances, predictor.backend.model.heads.appearances(photo.features.states[0])])
+        weights = np.pad(weights, (0, len(boxes) - len(weights)))
     places, shares = _candidates(boxes, weights, example)
     chosen = torch.tensor(np.array([example.box]) if example.box else boxes[places]).float()
-    prior = torch.tensor(shares).float().clamp(min=1e-12).log().log_softmax(dim=0)
-    candidates = torch.cat(appearances)[places]
-    # The frames for a name call for "Someone" in any photo, so they do not tell what a word is like.
-    said = torch.cat(log_probs[: len(_NOUN)]).cpu().logsumexp(dim=0)
-    open_vocabulary = predictor.backend.model.open_vocabulary
-    if open_vocabulary and not captioned and kind != "adjective" and (example.box or example.point):
-        said = _FRAME_TRUST * said + _nouns_for(open_vocabulary.word_list, candidates, prior)[: len(said)]
-    said = said.log_softmax(dim=0)
+
+    said = torch.cat([one.log_probs for one in evidence]).cpu().logsumexp(dim=0).log_softmax(dim=0)
     said[predictor.processor.tokenizer.all_special_ids] = -torch.inf
     likely = said.topk(min(_LIKELY, int(said.isfinite().sum())))
-    patches = predictor.backend.look_patches(photo.features)
+    marked = bool(example.box or example.point)
     return Sighting(
-        torch.cat(states).cpu().half(),
-        torch.cat(log_norms).cpu(),
-        likely.indices.int(),
-        likely.values.half(),
-        prior,
-        chosen,
-        candidates.cpu().half(),
-        object_looks(patches[None], chosen[None].to(patches.device))[0].cpu().half(),
-        torch.tensor(_usage(predictor, word, example, readings[0]) if captioned else [math.nan] * 3),
-        torch.tensor(not captioned or len(texts[0].split()) <= _SHORT_CAPTION or bool(example.box or example.point)),
-        torch.tensor(example.counter),
-        torch.tensor(list(photo_key(example.photo)[:16]), dtype=torch.uint8),
+        states=torch.cat([one.states for one in evidence]).cpu().half(),
+        log_norms=torch.cat([one.log_norms for one in evidence]).cpu(),
+        likely_tokens=likely.indices.int(),
+        likely_log_probs=likely.values.half(),
+        prior=torch.tensor(shares).float().clamp(min=1e-12).log().log_softmax(dim=0),
+        boxes=chosen,
+        appearances=appearances[places].cpu().half(),
+        looks=box_looks(predictor.backend, photo, chosen).half(),
+        usage=torch.tensor(_usage(predictor, word, example, readings[0]) if caption else [math.nan] * 3),
+        pointed_out=torch.tensor(marked or not caption or len(caption.split()) <= _SHORT_CAPTION),
+        counter=torch.tensor(example.counter),
+        photo=_as_digest(photo_key(example.photo)),
+        caption=_as_digest(hashlib.sha256(caption.encode()).digest() if caption else bytes(_DIGEST_BYTES)),
+        marked=torch.tensor(marked),
     )
 
 
-def _nouns_for(word_list: WordList, appearances: Tensor, prior: Tensor) -> Tensor:
-    """OWL-ViT's log-probability of each column as the referent's name. The frames' masks may point elsewhere."""
-    rows = word_list.column_rows.long()
-    likeness = word_list.owl(functional.normalize(appearances.float(), dim=1)).float()[:, rows]
-    log_probs = (_NOUN_SHARPNESS * likeness).masked_fill(~word_list.things[rows], -1e4).log_softmax(dim=1)
-    return (log_probs.cpu() + prior[:, None]).logsumexp(dim=0)
+@torch.no_grad()
+def box_looks(backend: Any, photo: EncodedPhoto, boxes_cxcywh: Tensor) -> Tensor:
+    """(boxes, width), as the lexicon sees them."""
+    boxes = boxes_cxcywh[None].to(backend.model.device)
+    looks = object_looks(backend.look_patches(photo.features)[None], boxes)
+    if backend.model.naming_tower and backend.model.config.vision_words:
+        with_whole = torch.cat([boxes.new_tensor([[[0.5, 0.5, 1, 1]]]), boxes], dim=1)
+        siglip = backend.model.naming_tower.pool(backend.siglip_patches(photo.features)[None], with_whole)
+        looks = with_siglip(looks, siglip[:, 1:], siglip[:, :1])
+    return looks[0].cpu()
+
+
+def _as_digest(digest: bytes) -> Tensor:
+    return torch.tensor(list(digest[:_DIGEST_BYTES]), dtype=torch.uint8)
 
 
 def _candidates(boxes: np.ndarray, weights: np.ndarray, example: WordExample) -> tuple[list[int], list[float]]:
@@ -123,27 +149,33 @@ def _candidates(boxes: np.ndarray, weights: np.ndarray, example: WordExample) ->
     if example.box:
         return [int(overlaps(boxes, np.array(example.box)).argmax())], [1.0]
     if example.point:
-        # One points at the middle of a thing, and a large box holds the point by chance. The area counts less than
-        # fully, since one means a whole object sooner than its part. The power was chosen on COCO's train2017.
-        reach = np.abs(boxes[:, :2] - example.point) / (boxes[:, 2:] / 2).clip(min=1e-4)
-        holds = reach.max(axis=1) <= max(1, reach.max(axis=1).min())
-        chance = boxes[:, 2:].prod(axis=1).clip(min=0.02) ** 0.75
-        nearness = np.exp(-2 * np.square(reach.clip(max=2)).sum(axis=1)) / chance
-        weights = holds * nearness * (weights + 1e-12) ** _FRAME_TRUST
-    waiting, found = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)], {}
+        weights = _pointed_at(boxes, example.point) * (weights + _UNNOTICED) ** _FRAME_TRUST
+    waiting = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    found = {}
     while len(waiting):
         alike = overlaps(boxes[waiting], boxes[waiting[0]]) >= ANSWER_MAX_IOU
         alike[0] = True
-        found[int(waiting[0])], waiting = float(weights[waiting[alike]].sum()), waiting[~alike]
+        found[int(waiting[0])] = float(weights[waiting[alike]].sum())
+        waiting = waiting[~alike]
     places = sorted(found, key=lambda place: -found[place])[:CANDIDATES]
     return places, [found[place] for place in places]
 
 
+def _pointed_at(boxes: np.ndarray, point: Sequence[float]) -> np.ndarray:
+    """How likely one who means each box is to point just there."""
+    reach = np.abs(boxes[:, :2] - point) / (boxes[:, 2:] / 2).clip(min=1e-4)  # 1 at the box's edge
+    holds = reach.max(axis=1) <= max(1, reach.max(axis=1).min())
+    nearness = np.exp(-np.square(reach.clip(max=2) / _POINT_SPREAD).sum(axis=1) / 2)
+    return holds * nearness / boxes[:, 2:].prod(axis=1).clip(min=_SMALLEST_AREA)
+
+
 def _usage(predictor: Predictor, word: str, example: WordExample, reading: Reading) -> list[float]:
     """The old words that would fill its first place tell a word's part of speech and its number."""
-    text, (start, end), vocabulary = example.text or "", example.spans[0], predictor.backend.vocabulary
-    tokenizer, log_probs = vocabulary.tokenizer, reading.log_probs[0, : vocabulary.num_tokens]
-    spelled = tokenizer([f" {adjective}" for adjective in _ADJECTIVES], add_special_tokens=False).input_ids
+    text = example.text or ""
+    start, end = example.spans[0]
+    tokenizer = predictor.processor.tokenizer
+    log_probs = reading.evidence.log_probs[0].cpu().numpy()
+    spelled = tokenizer([f" {adjective}" for adjective in ADJECTIVES], add_special_tokens=False).input_ids
     probabilities = torch.from_numpy(log_probs).softmax(dim=0)
     bare = text[start:end].casefold().split() == word.casefold().split()
     return [
@@ -158,5 +190,10 @@ def pack(sightings: Sequence[Sighting]) -> dict[str, Tensor]:
 
 
 def unpack(record: Mapping[str, Any]) -> list[Sighting]:
-    count = sum(name.endswith(".photo") for name in record)
-    return [Sighting(*(record[f"{index}.{name}"] for name in Sighting._fields)) for index in range(count)]
+    """A sighting of format 2 has a shorter look, and kept neither its caption nor whether it was marked."""
+    sightings = []
+    for index in range(sum(name.endswith(".photo") for name in record)):
+        parts = {name: record[f"{index}.{name}"] for name in Sighting._fields if f"{index}.{name}" in record}
+        unknown = {"caption": _as_digest(bytes(_DIGEST_BYTES)), "marked": torch.tensor(len(parts["prior"]) == 1)}
+        sightings.append(Sighting(**unknown | parts))
+    return sightings

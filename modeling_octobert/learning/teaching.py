@@ -9,21 +9,19 @@ import torch
 from torch import Tensor
 
 from ..model.box_rules import box_pixels
-from ..model.lexicon import Cases, Entry, own_tokens
-from ..model.looks import KINDS
+from ..model.lexicon import Cases, Entry
+from ..model.meanings import KINDS
 from ..model.photos import photo_key
-from ..model.plurals import plural
 from ..model.predictor import Predictor
 from ..model.processing import OctoBertProcessor
 from ..model.rows import ask
 from ..model.torch_backend import TorchBackend
 from ..model.vocabulary import find_word
 from .background import as_cases, joined
+from .entries import make_entry
 from .fine_tuning import STEPS_PER_WORD, RawPair, fine_tune
-from .fitting import Contrast, as_shots, fit_word
-from .referents import expected_looks, floor, mistaken_referent, shared_referent
-from .sightings import FRAMES, Sighting, masked, pack, sight, unpack
-from .stand_ins import guess_stand_ins
+from .fitting import Contrast
+from .sightings import FRAMES, Sighting, masked, sight, unpack
 from .word_examples import WordExample, check_count, clean_word, read_example, row_word, warn_of_keys
 
 logger = logging.getLogger(__name__)
@@ -49,7 +47,7 @@ def learn_words(model: Any, processor: OctoBertProcessor, examples: Iterable[Any
             word does not name. A "box" (xmin, ymin, xmax, ymax) or a "point" (x, y), in pixels, says what is meant.
         options:
             add: True adds the examples to those of a known word, which is otherwise replaced.
-            kind: "noun", "name" or "adjective". By default the captions tell.
+            kind: "noun", "name" or "adjective". By default the captions tell, or else a capital makes a name.
             method: "binding" adds the words and changes nothing else. "paper" fine-tunes the model.
             precision: of the towers, as for the pipeline.
 
@@ -71,11 +69,13 @@ def _learn(
     method: str = "binding",
     precision: str = "auto",
 ) -> list[Referent]:
-    rows, read = list(examples), []
+    rows = list(examples)
+    read = []
     check_count(len(rows) if word else min(1, len(rows)))
     for index, row in enumerate(rows):
         try:
-            read.append((own := row_word(row, word), read_example(processor, own, row)))
+            row_teaches = row_word(row, word)
+            read.append((row_teaches, read_example(processor, row_teaches, row)))
         except (ValueError, FileNotFoundError) as error:
             raise type(error)(f"example {index}: {error}") from error
     warn_of_keys({key for row in rows for key in row})
@@ -91,7 +91,8 @@ def teach(
 ) -> list[Referent]:
     """From pairs of a word and an example."""
     spelled: dict[str, str] = {}
-    words, lessons = [spelled.setdefault(word.casefold(), word) for word, _ in examples], defaultdict(list)
+    words = [spelled.setdefault(word.casefold(), word) for word, _ in examples]
+    lessons = defaultdict(list)
     for word, (_, example) in zip(words, examples, strict=True):
         lessons[word].append(example)
     model = predictor.backend.model
@@ -100,17 +101,7 @@ def teach(
     try:
         model.eval()
         with torch.inference_mode(False):
-            if method == "paper":
-                found = _fine_tune(predictor, lessons)
-            else:
-                contrast = background_contrast(model) if model.lexicon.background else None
-                seen: dict[Any, Sighting] = {}
-                made = {word: _entry(predictor, word, lessons[word], contrast, seen, add, kind) for word in lessons}
-                for entry, _ in made.values():
-                    if not add and find_word(model.config.learned_words, entry.word) is not None:
-                        logger.warning("%r is replaced. To keep its earlier examples, ask to add these", entry.word)
-                    model.lexicon.add(entry, predictor.processor.tokenizer)
-                found = {word: referents for word, (_, referents) in made.items()}
+            found = _fine_tune(predictor, lessons) if method == "paper" else _bind(predictor, lessons, add, kind)
     finally:
         model.train(training)
     return [found[word].pop(0) for word in words]
@@ -127,91 +118,70 @@ def _check(model: Any, lessons: Lessons, method: str, add: bool, kind: str | Non
             raise ValueError("the paper's method takes photos and captions alone: no counter, box, point, kind or add")
 
 
-def background_contrast(model: Any) -> Contrast:
-    layer = model.get_submodule(model.heads.vocabulary_layer)
-    return Contrast(
-        model.lexicon.background.cases(), layer, model.open_vocabulary and model.open_vocabulary.token_bias()
-    )
-
-
-def bind(
-    predictor: Predictor, word: str, examples: Sequence[WordExample], contrast: Contrast | None = None
-) -> list[Referent]:
-    """One word, with no checks. `contrast` may be kept from word to word."""
+def _bind(predictor: Predictor, lessons: Lessons, add: bool, kind: str | None) -> dict[str, list[Referent]]:
+    """The model changes only when every word has its entry."""
     model = predictor.backend.model
-    entry, referents = _entry(predictor, word, examples, contrast or background_contrast(model), {})
-    model.lexicon.add(entry, predictor.processor.tokenizer)
-    return referents
+    binder = _Binder(predictor)
+    made = {word: binder.entry(word, examples, add, kind) for word, examples in lessons.items()}
+    for entry, _ in made.values():
+        if not add and find_word(model.config.learned_words, entry.word) is not None:
+            logger.warning("%r is replaced. To keep its earlier examples, ask to add these", entry.word)
+        model.lexicon.add(entry, predictor.processor.tokenizer)
+    return {word: referents for word, (_, referents) in made.items()}
 
 
-@torch.no_grad()
-def _entry(
-    predictor: Predictor,
-    word: str,
-    examples: Sequence[WordExample],
-    contrast: Contrast | None,
-    seen: dict[Any, Sighting],
-    add: bool = False,
-    kind: str | None = None,
-) -> tuple[Entry, list[Referent]]:
-    """It depends on the set of the word's examples, and on no other word. `seen` spares a photo that words share."""
-    model, earlier = predictor.backend.model, []
-    if add and find_word(model.config.learned_words, word) is not None:
-        known = model.lexicon.entry(word)
-        if not (earlier := unpack(known.record)):
-            raise ValueError(f"{word!r} was taught by an earlier release, which kept no examples; teach it anew")
-        word, kind = known.word, kind or (known.kind if known.record["kind_given"] else None)
-    new = []
-    for example in examples:
-        key = photo_key(example.photo), example.text and word, example.text, *example.spans, *example[4:], kind
-        if key not in seen:
-            seen[key] = sight(predictor, word, example, kind)
-        new.append(seen[key])
-    earlier = [old for old in earlier if not any(map(_corrects, new, examples, [old] * len(new)))]
-    check_count(len(earlier) + len(new))
-    if all(one.counter for one in earlier + new):
-        raise ValueError(f"{word!r} has only counter-examples; give an example of it too, or add these to a known word")
-    if contrast is None:
+class _Binder:
+    """Makes entries, and keeps what the words of one call share."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.model = predictor.backend.model
+        self._sightings: dict[Any, Sighting] = {}
+        self._background: Contrast | None = None
+
+    @torch.no_grad()
+    def entry(
+        self, word: str, examples: Sequence[WordExample], add: bool, kind: str | None
+    ) -> tuple[Entry, list[Referent]]:
+        earlier = []
+        if add and find_word(self.model.config.learned_words, word) is not None:
+            known = self.model.lexicon.entry(word)
+            earlier = unpack(known.record)
+            if not earlier:
+                raise ValueError(f"{word!r} was taught by an earlier release, which kept no examples; teach it anew")
+            word = known.word
+            kind = kind or (known.kind if known.record["kind_given"] else None)
+        new = [self._sight(word, example) for example in examples]
+        sightings = new + [old for old in earlier if not any(one.corrects(old) for one in new)]
+        check_count(len(sightings))
+        if all(one.counter for one in sightings):
+            raise ValueError(
+                f"{word!r} has only counter-examples; give an example of it too, or add these to a known word"
+            )
+        sightings.sort(key=Sighting.digest)
+        tokenizer = self.predictor.processor.tokenizer
+        entry, beliefs = make_entry(self.model, tokenizer, word, sightings, kind, lambda: self._contrast(examples))
+        return entry, [
+            _referent(word, example, _ranked(one, beliefs[id(one)], example.size))
+            for example, one in zip(examples, new, strict=True)
+        ]
+
+    def _sight(self, word: str, example: WordExample) -> Sighting:
+        """A photo with no caption is the same for every word."""
+        key = example._replace(photo=photo_key(example.photo), spans=tuple(example.spans)), example.text and word
+        if key not in self._sightings:
+            self._sightings[key] = sight(self.predictor, word, example)
+        return self._sightings[key]
+
+    def _contrast(self, examples: Sequence[WordExample]) -> Contrast:
+        model = self.model
         layer = model.get_submodule(model.heads.vocabulary_layer)
-        contrast = Contrast(_other_words(predictor, examples), layer)
-    entry, beliefs = _fitted(predictor.processor, word, sorted(earlier + new, key=Sighting.digest), contrast, kind)
-    return entry, [
-        _referent(word, example, _ranked(one, beliefs[id(one)], example.size))
-        for example, one in zip(examples, new, strict=True)
-    ]
-
-
-def _corrects(new: Sighting, example: WordExample, old: Sighting) -> bool:
-    """A photo that is shown again replaces itself, unless it has both an example and a counter-example in it."""
-    return torch.equal(new.photo, old.photo) and (
-        bool(new.counter == old.counter) or not (example.box or example.point)
-    )
-
-
-def _fitted(
-    processor: OctoBertProcessor, word: str, sightings: Sequence[Sighting], contrast: Contrast, kind: str | None
-) -> tuple[Entry, dict[int, Tensor]]:
-    """With the beliefs about the referents, by the `id` of each sighting."""
-    shown, denied = ([one for one in sightings if bool(one.counter) == wanted] for wanted in (False, True))
-    referents = expected_looks(shown, beliefs := shared_referent(shown))
-    counters = expected_looks(denied, mistakes := [mistaken_referent(one, referents) for one in denied])
-
-    record = {"referents": referents.half(), "counters": counters.half(), "kind_given": torch.tensor(bool(kind))}
-    name, adjective, many = (usage := torch.stack([one.usage for one in shown]).nanmean(dim=0)).tolist()
-    if kind is None and not usage.isnan().any():
-        kind = "name" if name > 0.5 else "adjective" if adjective > 0.5 else "noun"
-    pointed_out = kind == "name" or all(one.pointed_out for one in shown)
-    record["floor"] = torch.tensor([-1.0 if kind == "adjective" else floor(referents, counters, pointed_out)]).float()
-    several = None if kind in ("name", "adjective") or many > 0.5 else plural(word)
-
-    spellings = [ids for form in filter(None, [word, several]) for ids in _spellings(processor, form)]
-    in_vocabulary = any(len(processor.tokenizer.tokenize(f" {form}")) == 1 for form in (word, word.lower()))
-    shots = list(map(as_shots, shown, beliefs, range(len(shown))))
-    # No old word is like the name of one dog.
-    guesses = guess_stand_ins(shown, contrast.cases.tokens) if record["floor"] == -1 and kind != "name" else None
-    row, stand_ins = fit_word(shots, contrast, own_tokens(spellings) if in_vocabulary else [], guesses)
-    by_sighting = dict(zip(map(id, shown + denied), beliefs + mistakes, strict=True))
-    return Entry(word, spellings, row, record | pack(sightings), kind, several, stand_ins), by_sighting
+        if not model.lexicon.background:
+            return Contrast(_other_words(self.predictor, examples), layer)
+        if self._background is None:
+            token_bias = model.open_vocabulary and model.open_vocabulary.token_bias()
+            self._background = Contrast(model.lexicon.background.cases(), layer, token_bias)
+        return self._background
 
 
 def _ranked(sighting: Sighting, belief: Tensor, size: tuple[int, int]) -> list[dict[str, Any]]:
@@ -225,18 +195,11 @@ def _referent(word: str, example: WordExample, candidates: list[dict[str, Any]])
     return {"word": word, "text": example.text, "counter": example.counter, **candidates[0], "candidates": candidates}
 
 
-def _spellings(processor: OctoBertProcessor, word: str) -> list[list[int]]:
-    """Its tokens in the usual letter cases, with and without a space before it."""
-    cases = word, word.lower(), word[:1].upper() + word[1:], word.title(), word.upper()
-    forms = [space + case.replace("\u2019", mark) for space in (" ", "") for case in cases for mark in "'\u2019"]
-    spelled = processor.tokenizer(forms, add_special_tokens=False, split_special_tokens=True).input_ids
-    return [list(ids) for ids in dict.fromkeys(map(tuple, spelled))]
-
-
 def _other_words(predictor: Predictor, examples: Sequence[WordExample]) -> Cases:
     """For a checkpoint with no background: each other token of the examples, masked in its turn."""
     logger.warning("The model has no background of old words, so it will say the new one too often; see the docs")
-    generator, mask = torch.Generator().manual_seed(0), predictor.processor.tokenizer.mask_token_id
+    generator = torch.Generator().manual_seed(0)
+    mask = predictor.processor.tokenizer.mask_token_id
 
     def cases() -> Iterator[Cases]:
         for index, example in enumerate(examples):
@@ -253,7 +216,7 @@ def _other_words(predictor: Predictor, examples: Sequence[WordExample]) -> Cases
 
 
 def _frame(index: int) -> str:
-    return FRAMES["noun"][index % (len(FRAMES["noun"]) - 1)]  # the last calls for a plural
+    return FRAMES[index % len(FRAMES)]
 
 
 def _fine_tune(predictor: Predictor, lessons: Lessons) -> dict[str, list[Referent]]:

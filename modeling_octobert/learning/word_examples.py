@@ -10,20 +10,16 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ..model.captions import MASK, Span
+from ..model.captions import MASK, Span, visible
 from ..model.limits import MAX_EXAMPLES, MAX_WORD_CHARACTERS
 from ..model.photos import load_photo
-from ..model.plurals import plural
 from ..model.processing import OctoBertProcessor
+from .word_forms import is_denied, word_spans
 
 logger = logging.getLogger(__name__)
 
 KEYS = ("image", "text", "word", "counter", "box", "point")
 
-_NEGATION = r"(?:\b(?:not|no|never|neither|nor|without|non|cannot|isnt|unlike|instead of)\b|n\s?['\u2019]t\b)"
-_FILLERS = "a an the any my our your this that really even quite real actually called named like of be".split()
-_DENIAL = re.compile(rf"{_NEGATION}(?:\s+(?:{'|'.join(_FILLERS)}))*[\s\"'\u201c-]*$", re.IGNORECASE)
-_DOUBT = re.compile(rf"{_NEGATION}[^.,;:!?]*$", re.IGNORECASE)
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -45,17 +41,7 @@ def clean_word(word: Any) -> str:
         raise ValueError(f"the word to learn must have letters or digits, and no mask, got {reprlib.repr(word)}")
     if len(word) > MAX_WORD_CHARACTERS:
         raise ValueError(f"the word has {len(word)} characters, and the limit is {MAX_WORD_CHARACTERS}")
-    return " ".join(word.split())
-
-
-def word_spans(word: str, text: str) -> list[Span]:
-    """Where the word or its plural stands whole, in any letter case."""
-
-    def pattern(form: str) -> str:
-        return r"\s+".join("['\u2019]".join(map(re.escape, re.split("['\u2019]", piece))) for piece in form.split())
-
-    forms = "|".join(map(pattern, filter(None, [word, plural(word)])))
-    return [match.span() for match in re.finditer(rf"(?<!\w)(?:{forms})(?!\w)", text, re.IGNORECASE)]
+    return " ".join(visible(word).split())
 
 
 def row_word(row: Any, word: str | None) -> str:
@@ -73,7 +59,8 @@ def row_word(row: Any, word: str | None) -> str:
 
 
 def warn_of_keys(keys: set[Any]) -> None:
-    if unknown := sorted(map(str, keys - set(KEYS))):
+    unknown = sorted(map(str, keys - set(KEYS)))
+    if unknown:
         logger.warning("Examples have keys that are ignored: %s. The known ones are %s", unknown, ", ".join(KEYS))
 
 
@@ -82,38 +69,50 @@ def read_example(processor: OctoBertProcessor, word: str, row: Any) -> WordExamp
     row_word(row, word)
     if row.get("image") is None:
         raise ValueError('the row has no "image"')
-    text, counter, spans = row.get("text"), _truth(row.get("counter")), []
-    if isinstance(text, str) and not text.strip():
-        text = None
+    counter = _truth(row.get("counter"))
+    text = row.get("text")
+    if isinstance(text, str):
+        text = visible(text) if visible(text).strip() else None
+    spans = []
     if text is not None:
         if processor.encode(text).masks:
             raise ValueError(f"the caption has a mask; write {word!r} in its place")
-        if not (spans := word_spans(word, text)) and not counter:
+        spans = word_spans(word, text)
+        if not spans and not counter:
             raise ValueError(f"the caption {text!r} lacks the word {word!r}")
         if counter is None:
-            spans, counter = _affirmed(word, text, spans)
+            affirmed = _affirmed(word, text, spans)
+            counter = not affirmed
+            spans = affirmed or spans
     photo = load_photo(row["image"])
-    place = _box(row.get("box"), photo.size), _point(row.get("point"), photo.size)
-    if all(place):
+    box = _box(row.get("box"), photo.size)
+    point = _point(row.get("point"), photo.size)
+    if box and point:
         raise ValueError('the row has a "box" and a "point"; give one')
     # Resized, since a folder of phone photos would fill the memory.
-    return WordExample(processor.resize(photo), photo.size, text, spans, bool(counter), *place)
+    return WordExample(processor.resize(photo), photo.size, text, spans, bool(counter), box, point)
 
 
-def _affirmed(word: str, text: str, spans: list[Span]) -> tuple[list[Span], bool]:
-    """The mentions that count, and whether the caption denies the word."""
-    affirmed = [span for span in spans if not _DENIAL.search(text[: span[0]])]
+def _affirmed(word: str, text: str, spans: list[Span]) -> list[Span]:
+    """The mentions that say that the photo shows the word. None does in a counter-example."""
+    verdicts = {span: is_denied(text, span) for span in spans}
+    affirmed = [span for span in spans if verdicts[span] is False]
+    if not affirmed and None in verdicts.values():
+        raise ValueError(
+            f'the caption {text!r} may deny {word!r}; give "counter": false if the photo shows it, and true if not'
+        )
     if not affirmed:
         logger.warning('%r denies %r, so it is a counter-example. To settle it, give "counter"', text, word)
-    elif all(_DOUBT.search(text[:start]) for start, _ in affirmed):
-        logger.warning('%r may deny %r, but is taken as an example of it. To settle it, give "counter"', text, word)
-    return affirmed or spans, not affirmed
+    return affirmed
 
 
 def _truth(value: Any) -> bool | None:
-    if value is not None and (value := str(value).strip().lower()) not in _TRUTHS:
+    if value is None:
+        return None
+    cell = str(value).strip().lower()
+    if cell not in _TRUTHS:
         raise ValueError(f'"counter" must be true or false, got {reprlib.repr(value)}')
-    return _TRUTHS.get(value)
+    return _TRUTHS[cell]
 
 
 def _shares(value: Any, key: str, names: tuple[str, ...], size: tuple[int, int]) -> list[float]:

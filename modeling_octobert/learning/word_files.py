@@ -13,8 +13,7 @@ from safetensors.torch import save
 
 from dataset_builder.folders import new_file
 
-from ..model.lexicon import Entry
-from ..model.looks import Looks
+from ..model.lexicon import Entry, Words
 from ..model.processing import OctoBertProcessor
 from ..model.tower_weights import TOWERS
 from ..model.vocabulary import find_word
@@ -22,7 +21,7 @@ from .word_examples import clean_word
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 has the records of a checkpoint of format 2, which the lexicon reads as they are.
 
 _HEADER = "octobert_words"
 _LISTED = ("word", "spellings", "kind", "plural", "stand_ins")
@@ -71,7 +70,8 @@ def merge_words(model: Any, processor: OctoBertProcessor, file: str | os.PathLik
 def _read(model: Any, file: str | os.PathLike[str]) -> list[Entry]:
     with safe_open(file, "pt") as content:
         header = json.loads(content.metadata()[_HEADER])
-        if (version := header["format_version"]) > FORMAT_VERSION:
+        version = header["format_version"]
+        if version > FORMAT_VERSION:
             raise ValueError(f"{file}: has format {version}, and this release reads {FORMAT_VERSION}; upgrade octobert")
         if header["model"] != _model_digest(model):
             raise ValueError(f"{file}: its words were taught to a model with other weights; teach them to this one")
@@ -83,5 +83,5 @@ def _read(model: Any, file: str | os.PathLike[str]) -> list[Entry]:
     for record, listed in zip(records, header["words"], strict=True):
         row = record.pop("row").view(sum(model.lexicon.sizes)).to(model.device)
         entries.append(Entry(**listed | {"word": clean_word(listed["word"])}, row=row, record=record))
-    Looks(records, [entry.kind for entry in entries], model.device)  # fails now, and not at the first question
+    Words(entries, model.config.text_config.vocab_size, model.device)  # fails now, and not at the first question
     return entries

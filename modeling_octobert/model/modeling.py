@@ -15,7 +15,7 @@ from .configuration import OctoBertConfig, find_recipe
 from .layers import Attention, Encoder, Layer, ObjectDecoder, TextDecoder
 from .lexicon import Lexicon
 from .limits import MAX_TOKENS
-from .look_tower import look_at, look_tower
+from .look_tower import look_at, look_tower, save_look_tower
 from .looks import object_looks
 from .loss import checked_targets, count_targets, loss_and_terms
 from .open_vocabulary import Named, OpenVocabulary, WordStates
@@ -228,8 +228,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         return look_at(self.look_tower(precision), pixel_values, self.recipe.pixels)
 
     def look_tower(self, precision: str = "float32") -> nn.Module:
-        source = self.config.look_tower, self.config.look_tower_revision, self.tower_places.access.get("cache_dir")
-        return look_tower(*source, self.device, precision)
+        return look_tower(self.config, self.tower_places, self.device, precision)
 
     def encode_photos(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> PhotoFeatures:
         return self.vision_tower(pixel_values, pixel_mask)
@@ -342,6 +341,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             super().save_pretrained(folder, state_dict=state, **kwargs)
             if with_towers and self.open_vocabulary:
                 self.text_sides().save(folder)
+            if with_towers and self.lexicon.records is not None:
+                save_look_tower(self.config, self.tower_places, folder)
 
     def _tower_parameters(self) -> set[str]:
         return {key for key, _ in self.named_parameters(remove_duplicate=False) if key.startswith(TOWERS)}

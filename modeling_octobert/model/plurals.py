@@ -1,4 +1,4 @@
-"""English plurals: of a taught word, and how far a mask calls for one."""
+"""Tells plurals by their spelling, and how far a mask calls for one."""
 
 import re
 from functools import lru_cache
@@ -12,15 +12,15 @@ _IRREGULAR |= {word: word[:-1] + "ves" for word in "scarf leaf wolf shelf loaf c
 _PRIOR = 0.5  # the odds of the plural where the caption allows both
 
 
-def plural(word: str) -> str | None:
-    """None if it looks like a plural already, or does not end in a Latin letter."""
-    if not (last := re.search(r"[a-z]+$", word, re.IGNORECASE)) or re.search(r"[^su]s$", word, re.IGNORECASE):
+def _likely_plural(token: str) -> str | None:
+    """By the commonest rules, which are enough to sort the tokens by number. None if it looks like a plural."""
+    if re.search(r"[^su]s$", token):
         return None
-    if irregular := _IRREGULAR.get(last[0].lower()):
-        return word[: last.start() + 1] + irregular[1:]
-    if re.search(r"[^aeiou]y$", word):
-        return word[:-1] + "ies"
-    return word + ("es" if re.search(r"(s|x|z|ch|sh)$", word, re.IGNORECASE) else "s")
+    if token in _IRREGULAR:
+        return _IRREGULAR[token]
+    if re.search(r"[^aeiou]y$", token):
+        return token[:-1] + "ies"
+    return token + ("es" if re.search(r"(s|x|z|ch|sh)$", token) else "s")
 
 
 def is_plural(word: str) -> bool:
@@ -33,7 +33,7 @@ def plural_tokens(tokenizer: Any) -> np.ndarray:
     """Those that are another token with an s, and the irregular ones."""
     vocabulary = tokenizer.get_vocab()
     words = (token[1:] for token in vocabulary if re.fullmatch("\u0120[a-z]{3,}", token))  # it stands for a space
-    forms = {form for word in words if (form := plural(word))} - {"this", "does"} | set(_IRREGULAR.values())
+    forms = set(map(_likely_plural, words)) - {"this", "does"} | set(_IRREGULAR.values())
     return np.array([index for token, index in vocabulary.items() if token.lstrip("\u0120").lower() in forms], int)
 
 

@@ -10,7 +10,7 @@ from modeling_octobert.evaluation.cloze import run_cases
 from modeling_octobert.evaluation.systems.octobert import OctoBert
 from modeling_octobert.experiments.fewshot.cases import FewShotData, PhotoCase, made_up_names, renamed
 from modeling_octobert.experiments.fewshot.experiment import Condition, Experiment
-from modeling_octobert.learning.teaching import bind
+from modeling_octobert.learning.teaching import teach
 from modeling_octobert.learning.word_examples import WordExample
 from modeling_octobert.model.predictor import Predictor
 from modeling_octobert.model.torch_backend import TorchBackend
@@ -31,7 +31,7 @@ def test_its_scores_are_those_of_evaluate(pipes, recipe, data, cases):
     assert experiment.run(Condition("none", "multi", "real", 0, 0)) == untaught
 
     shots = cases.shots("pizza", 2, 0)
-    bind(predictor, "pizza", [WordExample(s.photo.file, s.size, s.caption["text"], [(2, 7)]) for s in shots])
+    teach(predictor, [("pizza", WordExample(s.photo.file, s.size, s.caption["text"], [(2, 7)])) for s in shots])
     for words, split in (("new", "unseen_test"), ("seen", "seen_test")):
         cases = [case for case in run_cases(OctoBert(predictor), load_split(data, split)) if case["word"] != "scarf"]
         wanted = summarize(cases)

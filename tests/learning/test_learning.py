@@ -12,7 +12,7 @@ from modeling_octobert.checkpoints.loading import folder_digest
 from modeling_octobert.learning.fitting import SHARE, Contrast, Shots, fit_word
 from modeling_octobert.learning.sightings import Sighting
 from modeling_octobert.learning.stand_ins import guess_stand_ins
-from modeling_octobert.learning.word_examples import word_spans
+from modeling_octobert.learning.word_forms import word_spans
 from modeling_octobert.model.lexicon import Cases
 
 
@@ -27,6 +27,12 @@ def pupil(pipes, recipe, toy_look_tower):
 @pytest.fixture
 def rows(flickr):
     return [{"image": str(flickr / f"images/{100 + n}.jpg"), "text": "Here is the toma."} for n in range(3)]
+
+
+@pytest.fixture
+def described(rows):
+    """One long caption, which gives a word a row."""
+    return [rows[0] | {"text": "A red dog is here by the toma."}]
 
 
 def teach(pipe, word, rows, **options):
@@ -57,14 +63,15 @@ def test_a_word_is_predicted_whole_and_listed_once(pupil, rows, photo, word):
     assert all(0 <= r["box"]["xmin"] < r["box"]["xmax"] <= 96 and 0 < r["score"] <= 1 for r in referents)
 
 
-def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, photo):
+def test_words_change_nothing_else_and_can_be_forgotten(pupil, rows, described, photo):
     model, inputs = pupil.model, pupil.processor(images=photo, text="A <mask> is near a toma.")
     state, before = copy.deepcopy(model.state_dict()), model(**inputs)
-    teach(pupil, "toma", rows)
+    teach(pupil, "toma", described)
     alone = model.lexicon.rows[0].clone()
+    assert alone.any()
     teach(pupil, "dax", rows[:1])
     teach(pupil, "TOMA", rows[1:])
-    teach(pupil, "toma", rows)
+    teach(pupil, "toma", described)
     assert model.config.learned_words == ["dax", "toma"]
     assert torch.equal(model.lexicon.rows[1], alone)
     assert all(torch.equal(value, model.state_dict()[key]) for key, value in state.items())
@@ -100,6 +107,41 @@ def test_a_word_is_located_only_where_it_stands_whole(pipe, rows, text, found):
     with torch.inference_mode():
         learn_word(model, pipe.processor, "car", [{"image": rows[0]["image"]}])
     assert model.lexicon._mentions(pipe.processor(text=text).input_ids).any() == found
+
+
+def test_a_word_inside_a_longer_one_is_not_meant(pupil, rows):
+    for word in ("Max", "Max Junior"):
+        teach(pupil, word, [{"image": rows[0]["image"]}])
+    text = "Max Junior sits near Max."
+    mentions = pupil.model.lexicon._mentions(pupil.processor(text=text).input_ids)[0]
+    caption = pupil.processor.encode(text)
+    assert not mentions[caption.positions(0, 10), 0].any() and mentions[caption.positions(21, 24), 0].all()
+    assert pupil({"image": rows[0]["image"], "text": text, "phrases": ["Max"]})["phrases"][0]["start"] == 21
+
+
+def test_a_checkpoint_with_its_towers_needs_no_other_dinov2(pupil, rows, photo, tmp_path):
+    pupil.model.config.look_tower = str(shutil.copytree(pupil.model.config.look_tower, tmp_path / "dinov2"))
+    teach(pupil, "toma", rows)
+    pupil.model.save_pretrained(tmp_path / "whole", with_towers=True)
+    wanted = ask(pupil, photo, "toma")
+    shutil.rmtree(tmp_path / "dinov2")
+    model = AutoModel.from_pretrained(tmp_path / "whole")
+    loaded = GroundedFillMaskPipeline(model=model, processor=pupil.processor, device="cpu", precision="float32")
+    assert ask(loaded, photo, "toma")["target"] == pytest.approx(wanted["target"])
+
+
+def test_each_file_of_dinov2_is_fetched_as_the_model_was(checkpoints, toy_look_tower, monkeypatch):
+    model = AutoModel.from_pretrained(checkpoints["compact"], local_files_only=True, token="mine")
+    model.config.look_tower = "someone/dinov2"
+    asked = {}
+
+    def fetch(source, revision, name, **options):
+        asked[name] = source, options["local_files_only"], options["token"]
+        return f"{toy_look_tower}/{name}"
+
+    monkeypatch.setattr("modeling_octobert.model.tower_weights.tower_file", fetch)
+    model.look_tower()
+    assert asked == dict.fromkeys(["config.json", "model.safetensors"], ("someone/dinov2", True, "mine"))
 
 
 def test_the_referent_is_what_the_examples_have_in_common():
@@ -144,9 +186,9 @@ def test_a_stand_in_that_training_lacked_takes_no_more_than_its_share(token_bias
     assert torch.nn.functional.softplus(odds).mean() < 2 * SHARE
 
 
-def test_a_model_without_a_background_learns_with_a_warning(pupil, rows, photo, caplog):
+def test_a_model_without_a_background_learns_with_a_warning(pupil, described, photo, caplog):
     pupil.model.lexicon.background = None
-    teach(pupil, "toma", [*rows, {"image": photo}])
+    teach(pupil, "toma", described)
     assert "no background" in caplog.text
     assert 0 < ask(pupil, photo, "toma")["target"]["log_ppl"] < 20
 

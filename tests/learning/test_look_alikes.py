@@ -11,9 +11,9 @@ from modeling_octobert import GroundedFillMaskPipeline, export_words, learn_word
 from modeling_octobert.learning.referents import shared_referent
 from modeling_octobert.learning.sightings import Sighting, _candidates, unpack
 from modeling_octobert.learning.word_examples import WordExample, read_example
+from modeling_octobert.learning.word_forms import plural
 from modeling_octobert.model import modeling
 from modeling_octobert.model.looks import LOOK_SIZE
-from modeling_octobert.model.plurals import plural
 
 COLOURS = {"toma": "red", "dax": "blue", "wug": "green", "fep": "yellow"}
 EXACT = {"precision": "float32"}
@@ -63,8 +63,9 @@ def test_words_are_told_apart_whatever_their_order_and_calls(fresh):
         assert (together(asked)["phrases"][0]["present"] > 0.5) == (word == "toma")
 
 
-def test_a_broad_word_borrows_from_old_ones_in_any_copy(fresh, tmp_path):
-    teach(pupil := fresh(), rows("toma"), kind="adjective")
+def test_a_described_word_borrows_from_old_ones_in_any_copy(fresh, tmp_path):
+    pupil = fresh()
+    teach(pupil, [rows("toma")[0] | {"text": "A red dog is here by the toma."}])
     teach(pupil, rows("dax"), kind="name")
     toma, dax = map(pupil.model.lexicon.entry, ("toma", "dax"))
     assert sum(toma.stand_ins.values()) == pytest.approx(1, abs=0.1) and dax.stand_ins is None
@@ -105,18 +106,60 @@ def test_a_denial_lowers_the_word_and_replacing_says_so(fresh, caplog):
 
 
 @pytest.mark.parametrize(
-    ("text", "counter", "spans", "warns"),
+    ("text", "counter", "spans"),
     [
-        ("No tomas here.", True, 1, True),
-        ("This is NOT really a toma", True, 1, True),
-        ("A toma, not a toma's hat.", False, 1, False),
-        ("I do not think that this is a toma.", False, 1, True),
-        ("A man with no hat, and two Tomas by a toma.", False, 2, False),
+        ("No tomas here.", True, 1),
+        ("This is NOT really a toma", True, 1),
+        ("A toma, not a toma's hat.", False, 1),
+        ("A man with no hat, and two Tomas by a toma.", False, 2),
+        ("Isn't this toma cute?", False, 1),
+        ("Look, isn\u2019t that a toma?", False, 1),
     ],
 )
-def test_no_denial_is_silent(pipe, photo, caplog, text, counter, spans, warns):
+def test_a_denial_makes_a_counter_example_and_says_so(pipe, photo, caplog, text, counter, spans):
     example = read_example(pipe.processor, "toma", {"image": photo, "text": text})
-    assert (example.counter, len(example.spans), bool(caplog.text)) == (counter, spans, warns)
+    assert (example.counter, len(example.spans), bool(caplog.text)) == (counter, spans, counter)
+
+
+@pytest.mark.parametrize("text", ["I do not think that this is a toma.", "Is this not a toma?", "That is not my toma."])
+def test_an_unclear_denial_is_refused_until_it_is_settled(pipe, photo, text):
+    row = {"image": photo, "text": text}
+    with pytest.raises(ValueError, match=r'may deny .toma.; give "counter"'):
+        read_example(pipe.processor, "toma", row)
+    assert not read_example(pipe.processor, "toma", row | {"counter": False}).counter
+
+
+def test_other_captions_and_other_things_of_one_photo_are_kept(fresh, photo):
+    pupil = fresh()
+
+    def examples_after(**row):
+        teach(pupil, [{"word": "toma", "image": photo, **row}], add=True)
+        return len(unpack(pupil.model.lexicon.entry("toma").record))
+
+    assert examples_after(box=[0, 0, 30, 30]) == 1
+    assert examples_after(box=[50, 20, 90, 60]) == 2
+    assert examples_after(box=[52, 20, 90, 60]) == 2
+    assert examples_after(text="A toma.") == 3
+    assert examples_after(text="The toma is here.") == 4
+    assert examples_after(text="The toma is here.") == 4
+
+
+def test_an_adjective_follows_the_colour_wherever_it_is(fresh):
+    def scene(left, right):
+        image = Image.new("RGB", (96, 64), "gray")
+        ImageDraw.Draw(image).ellipse((8, 12, 40, 52), fill=left)
+        ImageDraw.Draw(image).rectangle((56, 12, 88, 52), fill=right)
+        return image
+
+    pupil = fresh()
+    boxes = [[8, 12, 40, 52], [56, 12, 88, 52]]
+    shown = zip([scene("blue", "red"), scene("green", "#2040d0")], boxes, strict=True)
+    teach(pupil, [{"word": "zav", "image": image, "box": box} for image, box in shown], kind="adjective")
+    present = {
+        colour: pupil({"image": scene(colour, colour), "text": "zav", "phrases": ["zav"]})["phrases"][0]["present"]
+        for colour in ("#1030e0", "red")
+    }
+    assert present["red"] < 0.3 < 0.6 < present["#1030e0"]
 
 
 def test_a_box_or_point_corrects_an_example(fresh, photo):
@@ -125,18 +168,18 @@ def test_a_box_or_point_corrects_an_example(fresh, photo):
     assert sum(found["score"] for found in guess["candidates"]) == pytest.approx(1, abs=1e-4) and guess["score"] < 0.9
     (boxed,) = teach(pupil, [{"word": "toma", "image": photo, "box": box}], add=True)
     assert (boxed["box"], boxed["score"]) == (box, 1)
+    assert len(unpack(pupil.model.lexicon.entry("toma").record)) == 1
     other = guess["candidates"][-1]["box"]
     x, y = (other["xmin"] + other["xmax"]) / 2, (other["ymin"] + other["ymax"]) / 2
     for found in teach(pupil, [{"word": "toma", "image": photo, "point": [x, y]}], add=True)[0]["candidates"]:
         assert found["box"]["xmin"] - 1 <= x <= found["box"]["xmax"] + 1
         assert found["box"]["ymin"] - 1 <= y <= found["box"]["ymax"] + 1
-    assert len(unpack(pupil.model.lexicon.entry("toma").record)) == 1
 
 
-@pytest.mark.parametrize(("weight", "meant"), [(0.002, 0), (0.1, 1)], ids=["a part", "a thing in front"])
-def test_a_point_means_the_whole_object_unless_a_smaller_one_stands_out(weight, meant):
-    boxes = np.array([[0.5, 0.5, 0.9, 0.8], [0.5, 0.5, 0.2, 0.2]])
-    places, _ = _candidates(boxes, np.array([0.3, weight]), WordExample(b"", (100, 100), point=(0.5, 0.5)))
+@pytest.mark.parametrize(("point", "meant"), [((0.7, 0.7), 1), ((0.5, 0.5), 0)])
+def test_a_point_on_a_small_thing_means_it_though_no_frame_speaks_of_it(point, meant):
+    boxes = np.array([[0.5, 0.5, 0.9, 0.8], [0.7, 0.7, 0.1, 0.1]])
+    places, _ = _candidates(boxes, np.array([0.9, 0]), WordExample(b"", (100, 100), point=point))
     assert places[0] == meant
 
 
@@ -158,13 +201,9 @@ def test_a_bad_correction_is_refused(pipe, photo, change, message):
 
 
 def test_plurals_share_the_words_probability_and_names_have_none(fresh):
-    assert list(map(plural, ["box", "Fire fly", "Woman", "pants", "猫"])) == [
-        "boxes",
-        "Fire flies",
-        "Women",
-        None,
-        None,
-    ]
+    wanted = {"box": "boxes", "Fire fly": "Fire flies", "Woman": "Women", "snowman": "snowmen", "wife": "wives"}
+    wanted |= dict.fromkeys(["sheep", "pants", "猫"])
+    assert {word: plural(word) for word in wanted} == wanted
     pupil = fresh()
     teach(pupil, [row | {"text": "Here are two tomas."} for row in rows("toma")])
     teach(pupil, [{"word": "Rex", "image": picture("blue"), "text": "Here is Rex's hat."}])
@@ -179,7 +218,7 @@ def test_the_score_is_low_while_two_things_are_always_there():
     def example(*things):
         looks = torch.eye(LOOK_SIZE)[list(things)]
         return Sighting(*[None] * len(Sighting._fields))._replace(
-            looks=looks, prior=torch.zeros(len(things)).log_softmax(dim=0)
+            looks=looks, marked=torch.tensor(False), prior=torch.zeros(len(things)).log_softmax(dim=0)
         )
 
     assert shared_referent([example(0, 1), example(1, 0)])[0].tolist() == pytest.approx([0.5, 0.5], abs=0.01)
@@ -207,9 +246,16 @@ def test_the_commands_take_folders_and_sheets_and_run_the_tests(octobert, fresh,
         for shift in range(4):
             picture(colour, 10 * shift).save(tmp_path / "photos" / word / f"{shift}.png")
     flags = "--model", model, "--cache_dir", tmp_path / "cache", "--rounds", 1, "--scene_sizes", 2
+    status, out, _ = octobert("wordtests", tmp_path / "photos", *flags, "--adjectives", "--output", tmp_path / "hues")
+    assert "| An adjective: the right one of two | 4 |" in out
+    flags += "--alike", "toma", "dax", "--superordinate", "toma", "dax", "wug"
     status, out, _ = octobert("wordtests", tmp_path / "photos", *flags, "--output", tmp_path / "tests")
     assert status == 0
-    assert "| Naming, among the taught words | 12 | 100.0 [100.0, 100.0] | 25.0 |" in out
+    assert "| Naming, among the taught words | 12 | 100.0 [51.0, 100.0] | 25.0 |" in out
+    assert "| 2 words at a time: other objects given a taught word | 4 |" in out
+    assert "| A name: present on others of its kind | 6 |" in out
+    assert "| A superordinate: present on a new kind | 9 |" in out
+    assert "against known words" not in out  # The model calls nothing by its folder's name.
     assert "| Cross-situational, 4 words, 2 to a scene | 4 |" in out and "just-taught words | 8 |" in out
 
     (tmp_path / "photos/dax/Not").mkdir()
@@ -219,5 +265,10 @@ def test_the_commands_take_folders_and_sheets_and_run_the_tests(octobert, fresh,
     (sheet := tmp_path / "rows.csv").write_text("Photo;Word;Box;Counter\nphotos/dax/0.png;dax;4, 4, 40, 30;No\n")
     flags = "--examples", sheet, "--model", tmp_path / "1", "--output", tmp_path / "2", "--add", "--json"
     assert json.loads(octobert("learn", *flags)[1])["box"] == {"xmin": 4, "ymin": 4, "xmax": 40, "ymax": 30}
+    sheet.write_text("image,word,xmin,ymin,xmax,ymax\nphotos/dax/0.png,dax,5,4,40,30\n")
+    out = octobert("learn", "--examples", sheet, "--model", model, "--output", tmp_path / "corners", "--json")[1]
+    assert json.loads(out)["box"] == {"xmin": 5, "ymin": 4, "xmax": 40, "ymax": 30}
+    out = octobert("learn", "Rex", "--examples", tmp_path / "photos", "--model", model, "--output", tmp_path / "Rex")[1]
+    assert out.count(": Rex, box") == 16
     assert octobert("words", tmp_path / "2", "--remove", "fep", "--export", tmp_path / "w")[0] == 0
     assert octobert("words", model, "--merge", tmp_path / "w", "--output", tmp_path / "3")[1] == "toma\nwug\ndax\n"

@@ -1,15 +1,13 @@
 """Teaches the held-out words under one condition, and scores new and old words afterwards."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from grounded_perplexity.scores import score_set
 
 from ...learning.fine_tuning import STEPS_PER_WORD, RawPair, fine_tune
-from ...learning.fitting import Contrast
-from ...learning.teaching import background_contrast, bind
+from ...learning.teaching import teach
 from ...learning.word_examples import WordExample
 from ...model.predictor import Predictor
 from .cases import FewShotData, PhotoCase, made_up_names, renamed
@@ -33,13 +31,6 @@ class Experiment:
             raise ValueError("the model has learned words already; the experiment needs one with none")
         self.predictor, self.cases, self.learning_rate = predictor, cases, learning_rate
         self._start = {name: p.detach().clone() for name, p in self.model.named_parameters() if p.requires_grad}
-
-    @cached_property
-    def _contrast(self) -> Contrast:
-        model = self.model
-        if not model.lexicon.background:
-            raise ValueError("the model has no background of old words, which binding needs; see docs/learning.md")
-        return background_contrast(model)
 
     def run(self, condition: Condition) -> dict[str, Any]:
         words = self.cases.words
@@ -78,14 +69,10 @@ class Experiment:
             ]
             fine_tune(self.predictor.backend, pairs, STEPS_PER_WORD * len(shots), condition.seed, self.learning_rate)
         elif condition.method != "none":
-            for word, items in shots.items():
-                examples = [
-                    WordExample(item.photo.file, item.size, None, [])
-                    if condition.method == "photos"
-                    else WordExample(item.photo.file, item.size, item.caption["text"], [item.span])
-                    for item in items
-                ]
-                bind(self.predictor, word, examples, self._contrast)
+            if not self.model.lexicon.background:
+                raise ValueError("the model has no background of old words, which binding needs; see docs/learning.md")
+            captions = condition.method != "photos"
+            teach(self.predictor, [(word, as_example(item, captions)) for word in shots for item in shots[word]])
 
     def _restore(self) -> None:
         model = self.model
@@ -93,6 +80,12 @@ class Experiment:
         for word in model.config.learned_words:
             model.forget_word(word)
         self.predictor.backend.refresh()
+
+
+def as_example(item: PhotoCase, with_caption: bool = True) -> WordExample:
+    if not with_caption:
+        return WordExample(item.photo.file, item.size)
+    return WordExample(item.photo.file, item.size, item.caption["text"], [item.span])
 
 
 def _summary(cases: Sequence[dict[str, Any]]) -> dict[str, Any]:

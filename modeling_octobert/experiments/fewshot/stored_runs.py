@@ -19,7 +19,7 @@ from ...evaluation.results import json_safe
 from ...evaluation.systems.sources import load_model
 from ...features.cached_backend import DEFAULT_CACHE
 from ...learning import fine_tuning, fitting, referents, sightings, stand_ins
-from ...model import lexicon, looks, plurals
+from ...model import colours, lexicon, looks, meanings, plurals
 from ...model.configuration import find_recipe
 from ..cached_looks import cache_looks
 from .cases import FewShotData, chosen_words
@@ -81,7 +81,18 @@ def _made_with(model: Any) -> dict[str, Any]:
     """What shapes a run's figures, besides its data, model and precision."""
     constants = [
         (name, repr(value))
-        for module in (fine_tuning, fitting, referents, sightings, stand_ins, lexicon, looks, plurals)
+        for module in (
+            fine_tuning,
+            fitting,
+            referents,
+            sightings,
+            stand_ins,
+            colours,
+            lexicon,
+            looks,
+            meanings,
+            plurals,
+        )
         for name, value in sorted(vars(module).items())
         if name.isupper()
     ]

@@ -3,72 +3,104 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from dataset_builder.folders import new_folder
 from dataset_builder.sheets import write_sheet
 
 from ...checkpoints.budget import processor_name
-from ...evaluation.intervals import Estimate, estimates, photo_weights
 from ...evaluation.systems.sources import load_backend
 from ...evaluation.table_formats import Table, markdown
 from ...features.cached_backend import DEFAULT_CACHE
 from ...model.predictor import Predictor
 from ..cached_looks import cache_looks
-from .things import Thing
-from .trials import NAME_SHOTS, Tests, Trial
+from .shares import share_of_hits
+from .things import CELLS, Photos, choose_things
+from .trials import Tests, Trial
 
+_FEWEST_KINDS = 3  # of a superordinate: two teach, and one tests
 _COLUMNS = {"trials": "Trials", "hits": "Percent", "chance": "Chance"}
 _PREFACE = (
     "{things} objects under made-up names, taught from {shots} of their photos with no captions, and tested on others; "
-    "seed {seed}, in {precision} on {device}. In brackets are 95% intervals, from resampling the objects. "
-    "For mutual exclusivity the percentage is how often the thing with no name is chosen."
+    "seed {seeds}, in {precision} on {device}. In brackets are 95% intervals, from resampling the objects and the "
+    "draws. For mutual exclusivity the percentage is how often the thing with no name is chosen."
 )
 
 
+class Plan(NamedTuple):
+    tests: Collection[str]
+    shots: int
+    max_tests: int | None
+    rounds: int
+    scene_sizes: Sequence[int]
+    alike: Sequence[str]  # subfolders
+    superordinates: Sequence[Sequence[str]]  # the subfolders of each
+    seeds: Sequence[int]  # one for each draw
+
+
 def run_tests(
-    things: Sequence[Thing],
+    photos: Photos,
+    test_photos: Photos | None,
+    plan: Plan,
     output: Path,
     source: str,
-    tests: Collection[str],
-    *,
-    shots: int,
-    rounds: int,
-    scene_sizes: Sequence[int],
-    alike: Sequence[str] = (),
-    seed: int = 0,
     cache: Path | None = None,
     precision: str = "auto",
 ) -> str:
     """Returns the table, as Markdown."""
-    chosen = [thing for thing in things if thing.folder in alike]
-    if alike and (
-        len(chosen) != len(set(alike)) or len(chosen) < 3 or min(len(t.photos) for t in chosen) <= NAME_SHOTS
-    ):
-        raise ValueError(f"--alike needs three of the subfolders or more, each with {NAME_SHOTS + 1} photos or more")
+    _check(plan, photos)
+    draws = {seed: choose_things(photos, test_photos, plan.shots, plan.max_tests, seed) for seed in plan.seeds}
     with new_folder(output) as folder:
-        cache_looks(backend := load_backend(source, precision, cache or DEFAULT_CACHE))
-        runner = Tests(Predictor(backend), things, shots, rounds, seed)
-        trials = list(_trials(runner, tests, scene_sizes, chosen))
-        device = processor_name(backend.model.device)
+        backend = load_backend(source, precision, cache or DEFAULT_CACHE)
+        cache_looks(backend)
+        predictor = Predictor(backend)
+        trials = []
+        for seed, things in draws.items():
+            trials += _trials(Tests(predictor, things, plan.rounds, seed), plan)
         preface = _PREFACE.format(
-            things=len(things), shots=shots, seed=seed, precision=backend.precision, device=device
+            things=len(photos),
+            shots=plan.shots,
+            seeds=", ".join(map(str, plan.seeds)),
+            precision=backend.precision,
+            device=processor_name(backend.model.device),
         )
         table = markdown([summary(trials)], preface)
         (folder / "table.md").write_text(table, encoding="utf-8")
-        words = {thing.folder: thing.word for thing in things}
-        write_sheet(folder / "trials.csv", (trial._asdict() | {"word": words[trial.thing]} for trial in trials))
+        write_sheet(folder / "trials.csv", (trial._asdict() for trial in trials))
     return table
 
 
-def _trials(runner: Tests, tests: Collection[str], sizes: Sequence[int], alike: Sequence[Thing]) -> Iterator[Trial]:
-    if "naming" in tests:
+def _check(plan: Plan, photos: Photos) -> None:
+    fewest = 2 if set(plan.tests) <= {"adjectives"} else CELLS
+    if len(photos) < fewest:
+        raise ValueError(
+            f"the tests need a subfolder of photos for each of {fewest} objects or more, got {len(photos)}"
+        )
+    if not (plan.tests or plan.alike or plan.superordinates):
+        raise ValueError("there is nothing to test; give --tests, --alike or --superordinate")
+    unknown = set(plan.alike).union(*plan.superordinates) - photos.keys()
+    if unknown:
+        raise ValueError(f"there is no subfolder of photos named {', '.join(sorted(unknown))}")
+    if len(set(plan.alike)) == 1:
+        raise ValueError("--alike needs two of the subfolders or more")
+    if any(len(set(kinds)) < _FEWEST_KINDS for kinds in plan.superordinates):
+        raise ValueError(f"--superordinate needs {_FEWEST_KINDS} of the subfolders or more")
+
+
+def _trials(runner: Tests, plan: Plan) -> Iterator[Trial]:
+    if "naming" in plan.tests:
         yield from runner.naming()
-    yield from runner.one_name(alike)
-    for size in sizes if "cross-situational" in tests else ():
-        yield from runner.cross_situational(size)
-    if "exclusivity" in tests:
+    if "strangers" in plan.tests:
+        yield from runner.strangers()
+    yield from runner.one_name(plan.alike)
+    for kinds in plan.superordinates:
+        yield from runner.superordinate(kinds)
+    if "adjectives" in plan.tests:
+        yield from runner.adjectives()
+    if "cross-situational" in plan.tests:
+        for size in plan.scene_sizes:
+            yield from runner.cross_situational(size)
+    if "exclusivity" in plan.tests:
         yield from runner.exclusivity()
 
 
@@ -77,13 +109,7 @@ def summary(trials: Iterable[Trial]) -> Table:
     for trial in trials:
         by_test[trial.test].append(trial)
     rows = [
-        (test, {"trials": str(len(some)), "hits": _share(some), "chance": some[0].chance or ""})
+        (test, {"trials": str(len(some)), "hits": share_of_hits(some), "chance": some[0].chance or ""})
         for test, some in by_test.items()
     ]
     return Table("Word learning", "", _COLUMNS, list(rows))
-
-
-def _share(trials: Sequence[Trial]) -> Estimate:
-    weights, things = photo_weights([{"photo_id": trial.thing} for trial in trials])
-    hits = np.bincount(things, [trial.hit for trial in trials])
-    return estimates({"hits": weights @ hits / (weights @ np.bincount(things))})["hits"]

@@ -16,24 +16,20 @@ _SIDE = 256
 _GREY = (128, 128, 128)
 _SYLLABLES = [consonant + vowel for consonant in "bdfgkpvz" for vowel in "aiou"]
 
+Photos = Mapping[str, Sequence[Path]]  # by subfolder
+
 
 class Thing(NamedTuple):
     folder: str
     word: str  # made up, so that the model cannot know it
-    photos: list[Path]  # shuffled; the first ones teach
+    photos: list[Path]  # that teach
     tests: list[Path]  # none of them teaches
 
 
 def choose_things(
-    photos: Mapping[str, Sequence[Path]],
-    test_photos: Mapping[str, Sequence[Path]] | None,
-    shots: int,
-    max_tests: int | None,
-    seed: int,
+    photos: Photos, test_photos: Photos | None, shots: int, max_tests: int | None, seed: int
 ) -> list[Thing]:
-    """From the photos of each folder. Without `test_photos`, those that do not teach test."""
-    if len(photos) < CELLS:
-        raise ValueError(f"the tests need a subfolder of photos for each of {CELLS} objects or more, got {len(photos)}")
+    """One draw of names and photos. Without `test_photos`, those that do not teach test."""
     names = random.Random(seed).sample(list(map("".join, product(_SYLLABLES, repeat=3))), len(photos))
 
     def shuffled(files: Sequence[Path], folder: str) -> list[Path]:
@@ -45,13 +41,14 @@ def choose_things(
         tests = own[shots:] if test_photos is None else shuffled(test_photos.get(folder, []), folder)
         if len(own) < shots or not tests:
             raise ValueError(f"{folder}: has too few photos to teach from {shots} and test on another; see --shots")
-        things.append(Thing(folder, word, own, tests[:max_tests]))
+        things.append(Thing(folder, word, own[:shots], tests[:max_tests]))
     return things
 
 
 def groups(things: Sequence[Thing], size: int, rounds: int, rng: random.Random) -> list[list[Thing]]:
     """Of `size` different things, in which each comes `rounds` times. Others fill up the last group."""
-    left, found = dict.fromkeys(range(len(things)), rounds), []
+    left = dict.fromkeys(range(len(things)), rounds)
+    found = []
     while max(left.values()) > 0:
         chosen = sorted(left, key=lambda index: (-left[index], rng.random()))[:size]
         left |= {index: left[index] - 1 for index in chosen}

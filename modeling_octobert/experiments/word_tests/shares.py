@@ -1,0 +1,44 @@
+"""The share of hits among trials, with a 95% interval.
+
+Trials of one object, or of one draw, stand or fall together. Resampling both tells how many independent trials they
+are worth, and Wilson's interval for that many keeps its width when every trial is a hit.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...evaluation.intervals import Estimate
+from .trials import Trial
+
+_RESAMPLES = 2000
+_Z = 1.96
+
+
+def share_of_hits(trials: Sequence[Trial]) -> Estimate:
+    hits = np.array([trial.hit for trial in trials], dtype=float)
+    share = float(hits.mean())
+    things = [trial.thing for trial in trials]
+    if share in (0, 1):
+        return _wilson(share, len(set(things)))
+    rng = np.random.default_rng(0)
+    weights = _resampled(things, rng) * _resampled([trial.seed for trial in trials], rng)
+    weights = weights[weights.any(axis=1)]
+    variance = float((weights @ hits / weights.sum(axis=1)).var())
+    independent_variance = share * (1 - share) / len(trials)
+    return _wilson(share, len(trials) * independent_variance / max(variance, independent_variance))
+
+
+def _resampled(labels: Sequence[str] | Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """(resamples, trials): how often each trial's label is drawn."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    counts = rng.multinomial(len(distinct), np.full(len(distinct), 1 / len(distinct)), _RESAMPLES)
+    return counts[:, places]
+
+
+def _wilson(share: float, count: float) -> Estimate:
+    pull = _Z**2 / count
+    middle = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(share, max(0, middle - reach), min(1, middle + reach))
