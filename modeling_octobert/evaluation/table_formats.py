@@ -1,10 +1,8 @@
 """Writes tables as Markdown, CSV and LaTeX. A system's name stays text in each."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dataset_builder.sheets import csv_bytes
@@ -75,16 +73,6 @@ def latex(tables: Sequence[Table], preface: str) -> str:
         lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"]
         lines.append(r"\end{table*}")
     return "\n".join(lines) + "\n"
-
-
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell for cell in row]
-        for row in rows
-    )
-    return stream.getvalue()
 
 
 def _figure(number: float) -> float | str:

@@ -7,8 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from dataset_builder.sheets import csv_bytes
+
 from ...evaluation.intervals import Estimate
-from ...evaluation.table_formats import csv_text, markdown
+from ...evaluation.table_formats import markdown
 from ...evaluation.tables import Table
 
 _METHODS = {"binding": "ours", "photos": "ours, no captions", "paper": "paper's method"}
@@ -80,12 +82,12 @@ def write_report(folder: Path, runs: Runs) -> str:
         ),
     )
     (folder / "table.md").write_text(text, encoding="utf-8")
-    (folder / "runs.csv").write_text(_csv(runs), encoding="utf-8")
+    (folder / "runs.csv").write_bytes(_csv(runs))
     _draw(series, folder / "curves.png")
     return text
 
 
-def _csv(runs: Runs) -> str:
+def _csv(runs: Runs) -> bytes:
     """A line for each run and set of cases."""
     keys, scores = ["method", "learning_rate", "classes", "names", "shots", "seed"], list(runs[0]["new"])
     lines = [
@@ -93,7 +95,7 @@ def _csv(runs: Runs) -> str:
         for run in runs
         for name, found in {"(new)": run["new"], "(seen)": run["seen"], **run["words"]}.items()
     ]
-    return csv_text([["model", *keys, "word", *scores], *lines])
+    return csv_bytes([["model", *keys, "word", *scores], *lines])
 
 
 def _draw(series: dict[str, dict[str, dict[int, list[dict[str, Any]]]]], file: Path) -> None:
