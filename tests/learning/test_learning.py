@@ -30,8 +30,9 @@ def rows(flickr):
 
 
 @pytest.fixture
-def described(rows):
-    """One long caption, which gives a word a row."""
+def described(rows, monkeypatch):
+    """One long caption, which gives a word a row unless its photo is a close-up, as a toy photo is."""
+    monkeypatch.setattr("modeling_octobert.learning.entries._CLOSE_UP_FROM", 2)
     return [rows[0] | {"text": "A red dog is here by the toma."}]
 
 

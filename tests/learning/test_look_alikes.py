@@ -63,7 +63,8 @@ def test_words_are_told_apart_whatever_their_order_and_calls(fresh):
         assert (together(asked)["phrases"][0]["present"] > 0.5) == (word == "toma")
 
 
-def test_a_described_word_borrows_from_old_ones_in_any_copy(fresh, tmp_path):
+def test_a_described_word_borrows_from_old_ones_in_any_copy(fresh, tmp_path, monkeypatch):
+    monkeypatch.setattr("modeling_octobert.learning.entries._CLOSE_UP_FROM", 2)  # Every toy photo is a close-up.
     pupil = fresh()
     teach(pupil, [rows("toma")[0] | {"text": "A red dog is here by the toma."}])
     teach(pupil, rows("dax"), kind="name")
