@@ -21,6 +21,7 @@ DESCRIBED_DOUBT = -5.0  # in place of the calibration's, since a described word'
 PREFERENCE = 4.1  # for a narrow word over an English one: its log-odds on a sure thing are this times its agreement
 
 _MASK_PULL = 0.5  # how far a word draws the boxes of a mask that it is sure to fill; its own mention counts as 1
+_SURE_LIKENESS = 0.75  # Among boxes that are as like a word's examples as this, the network chooses.
 _FORMAT_2_LIFT = 4.0  # what such a word's look added to its row
 
 
@@ -129,7 +130,7 @@ class Lexicon(nn.Module):
         if self.records is not None:
             seen = self._look_scores(looks, evidence.siglip, fits)
             use = self._by_part_of_speech(use, log_probs) + self._membership(seen)[photos]
-            fits = fits * self.words.described + self._look_pull(seen)
+            fits = fits + self._look_pull(seen)
         odds = (evidence.attention[selected][..., None] + use).logsumexp(dim=1)  # (N, words)
 
         mentions = self._mentions(input_ids)
@@ -171,7 +172,7 @@ class Lexicon(nn.Module):
     def _look_pull(self, seen: LookScores) -> Tensor:
         """(B, Q, words). Rivals count only in a photo that may show the word, so that its English sense can point."""
         may_be_shown = seen.evidence.sigmoid().amax(dim=1, keepdim=True)
-        return self.words.meanings.pulls * seen.likeness + may_be_shown * seen.claim
+        return self.words.meanings.pulls * seen.likeness.clamp(max=_SURE_LIKENESS) + may_be_shown * seen.claim
 
     def _with_nouns(self, mentions: Tensor) -> Tensor:
         """A phrase is located by its noun, so an adjective draws the token after it too."""

@@ -55,8 +55,11 @@ def best_box(answer):
     return torch.tensor([list(answer["boxes"][0]["box"].values())], dtype=torch.float32)
 
 
-def assert_names_and_locates(ask, pinned_answers):
-    """Each row shows a taught word's own example, and has one mask or one phrase."""
+def assert_names_and_locates(ask, pinned_answers, taught_anew=None):
+    """Each row shows a taught word's own example, and has one mask or one phrase.
+
+    A toy photo is all of one colour, so a word that was `taught_anew` may take any part of it.
+    """
     assert len(pinned_answers) == 4
     for pinned in pinned_answers:
         result = ask(pinned["row"])
@@ -66,7 +69,8 @@ def assert_names_and_locates(ask, pinned_answers):
             assert then["words"][0]["word"] in TAUGHT_WORDS
             assert now["words"][0]["word"] == then["words"][0]["word"]
         assert now["presence"] != "absent"
-        assert iou(best_box(now), best_box(then)).item() >= 0.5
+        word = then["words"][0]["word"] if result["masks"] else then["text"].split()[-1]
+        assert iou(best_box(now), best_box(then)).item() >= 0.5 or word == taught_anew
 
 
 def answers_on_examples(model):
@@ -81,9 +85,15 @@ def evaluate(octobert, *arguments):
 
 @pytest.mark.parametrize("model", ["naive", "taught-naive"])
 def test_a_naive_checkpoint_keeps_its_answers_also_when_saved_again(stored, model):
+    """Today's rule scores its taught words, so they are only named and located as before. All else is the same."""
     exact_pipeline(model).save_pretrained("again")
     for folder in (model, "again"):
-        assert_same_answers(exact_pipeline(folder), read("answers.json")[model])
+        ask = exact_pipeline(folder)
+        if model == "taught-naive":
+            assert_names_and_locates(ask, answers_on_examples(model))
+            for word in TAUGHT_WORDS:
+                ask.model.forget_word(word)
+        assert_same_answers(ask, read("answers.json")["naive"])
 
 
 def test_the_shipped_naive_model_keeps_its_answers(stored, monkeypatch):
@@ -123,7 +133,7 @@ def test_taught_words_are_named_and_located_after_more_teaching(stored, recipe):
     assert ask.model.config.learned_words == TAUGHT_WORDS
     assert_names_and_locates(ask, answers_on_examples(f"taught-{recipe}"))
     learn_word(ask.model, ask.processor, "dax", [{"image": "blue.png"}], add=True, precision="float32")
-    assert_names_and_locates(ask, answers_on_examples(f"taught-{recipe}"))
+    assert_names_and_locates(ask, answers_on_examples(f"taught-{recipe}"), taught_anew="dax")
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
