@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -12,7 +13,7 @@ from ..model.photos import load_photo
 from ..model.predictor import Predictor
 from ..utils.drawing import COLOURS, draw
 from ..utils.shading import is_punctuation
-from .markup import render
+from .markup import NEGLIGIBLE, render
 
 _SHOWN = (1280, 1280)  # the largest picture sent to the browser
 _SHORTEST_SCALE = 8  # in nats, so that a caption with no surprise in it has no long bar
@@ -30,7 +31,14 @@ def name_and_locate(
     image = _open(photo)
     choices = _candidates(_caption(text), candidates)
     result = predictor.predict_one({"image": image, "text": text, "phrases": lines(phrases), "candidates": choices})
-    html = render("answer.html", text=text, result=result, choices=choices, colours=COLOURS)
+    # One of the offered words comes first even if all are wrong, and a box with its name would mislead.
+    none_fits = [
+        bool(offered) and mask["words"][0]["score"] < NEGLIGIBLE
+        for mask, offered in zip(result["masks"], choices, strict=True)
+    ]
+    html = render("answer.html", text=text, result=result, choices=choices, none_fits=none_fits, colours=COLOURS)
+    for mask in compress(result["masks"], none_fits):
+        mask.update(words=[], boxes=[], presence=None)
     return Reply(html, _shown(draw(image, result)))
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import jinja2
 
 TEMPLATES = Path(__file__).with_name("templates")
+NEGLIGIBLE = 0.001  # A lower probability is not worth a figure.
 
 
 def _percent(probability: float) -> str:
-    return f"{probability:.1%}" if probability >= 0.001 else "under 0.1%"
+    return f"{probability:.1%}" if probability >= NEGLIGIBLE else f"under {NEGLIGIBLE:.1%}"
 
 
 def _jpeg_url(picture: bytes) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 from urllib.parse import urlsplit
 
 import psutil
@@ -202,6 +202,17 @@ def test_a_thing_is_there_or_not_sure_or_not_there(photos, presence, said, sampl
     reply = name_and_locate(Stub(dog=presence), photos[0], "dog", "dog")
     assert in_words(reply) == f"dog dog: {said}"
     assert f'class="sample {sample}"' in reply.html
+
+
+@pytest.mark.parametrize(("score", "said"), [(0.2, "Bruno, in the photo, 1 box"), (1e-5, "none of these words fits")])
+def test_an_offered_word_that_does_not_fit_names_no_box(photos, monkeypatch, score, said):
+    mask = {"words": [{"word": "Bruno", "score": score}], "presence": "present", "boxes": [BOX]}
+    predictor = Mock(predict_one=lambda row: {"masks": [mask], "phrases": []})
+    monkeypatch.setattr(asking, "draw", Mock(wraps=asking.draw))
+    reply = name_and_locate(predictor, photos[0], TEXT, "", "Bruno")
+    assert f"Mask 1: {said} Among" in in_words(reply)
+    (drawn,) = asking.draw.call_args.args[1]["masks"]
+    assert bool(drawn["boxes"]) == bool(drawn["words"]) == (score == 0.2)
 
 
 def test_the_answer_to_which_word_may_be_none(photos, monkeypatch):
