@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..model.lexicon import Entry, own_tokens
 from ..model.looks import look_parts
-from ..model.meanings import BROAD_BELOW, Meaning, mean_cosine
+from ..model.meanings import Meaning, mean_cosine
 from .fitting import Contrast, as_shots, fit_word
 from .referents import expected_looks, mistaken_referent, shared_referent
 from .sightings import Sighting, pack
@@ -18,10 +18,11 @@ from .word_forms import plural, plurals
 
 _LOOK_ALIKE_FROM = 0.55  # Examples that agree so well need no help from their captions,
 _CLOSE_UP_FROM = 0.75  # and nor does a single one that fills its photo.
-_COLOUR_LEAD = (
-    0.3  # by which things must agree more in colour than in all else, if nothing says that it is an adjective
-)
-_FEWEST_FOR_COLOUR = 3  # examples, likewise
+_ADJECTIVE_ALLOWANCE = 0.3  # An adjective is a colour unless its things agree this much more in all else.
+# A word of no kind is a colour if this many examples agree little in their look, and better by this much in colour.
+_FEWEST_FOR_COLOUR = 3
+_UNLIKE_BELOW = 0.4
+_COLOUR_LEAD = 0.2
 
 
 class Fitted(NamedTuple):
@@ -78,7 +79,6 @@ def make_entry(
 
 
 def _is_colour(shown: Sequence[Sighting], kind: str | None) -> bool:
-    """An adjective is one unless its things agree more in all else. A word of no kind must show that it is."""
     if kind in ("noun", "name") or not all(one.has_colours for one in shown):
         return False
     if len(shown) < (2 if kind else _FEWEST_FOR_COLOUR):
@@ -87,8 +87,8 @@ def _is_colour(shown: Sequence[Sighting], kind: str | None) -> bool:
     in_colour = _agreement(referents, by_colour=True)
     in_look = _agreement(referents, by_colour=False)
     if kind == "adjective":
-        return in_colour > in_look - _COLOUR_LEAD
-    return in_look < BROAD_BELOW and in_colour > in_look + _COLOUR_LEAD
+        return in_colour > in_look - _ADJECTIVE_ALLOWANCE
+    return in_look < _UNLIKE_BELOW and in_colour > in_look + _COLOUR_LEAD
 
 
 def _look_suffices(referents: Tensor, by_colour: bool) -> bool:

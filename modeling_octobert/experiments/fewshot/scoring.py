@@ -21,7 +21,7 @@ def score_cases(
         clozes = [as_cloze(item.caption, item.case) for item in chunk]
         questions = [ask(predictor.processor, cloze.text, targets=[cloze.word]) for cloze in clozes]
         photos = [predictor.encode_photo(item.photo.file, item.size) for item in chunk]
-        for item, result in zip(chunk, predictor.answer(questions, photos, top_k=1), strict=True):
+        for item, result in zip(chunk, predictor.answer(questions, photos, top_k=1, drop_absent=False), strict=True):
             (mask,) = result["masks"]
             said = {word["word"].lower() for word in mask["words"]} - {item.case["word"]}
             scores = mask["target"] | score_boxes(mask["boxes"], item.case["boxes"])
