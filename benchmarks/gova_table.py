@@ -105,7 +105,9 @@ def evaluate(benchmark: Benchmark, results: Path, options: argparse.Namespace) -
         folder = results / name
         is_chosen = options.only is None or name in options.only
         if is_chosen and not (folder / SCORES).exists():
-            run("evaluate", *benchmark.data, "--output", folder, "--cache_dir", options.cache_dir, *flags)
+            # With a cache, "auto" may mean bfloat16, where users of the shipped model get int8.
+            precision = ["--precision", "int8"] if options.model in flags else []
+            run("evaluate", *benchmark.data, "--output", folder, "--cache_dir", options.cache_dir, *precision, *flags)
         if (folder / SCORES).exists():
             recorded = json.dumps(read_results(folder).report["system"])
             digests = [folder_digest(flag) for flag in flags if Path(flag, "config.json").exists()]
