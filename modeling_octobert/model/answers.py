@@ -1,5 +1,6 @@
 """Turns the network's readings into the result of a question."""
 
+import math
 from typing import Any, NamedTuple
 
 from .backend import Pass, Reading, Readings
@@ -81,7 +82,13 @@ class Answer:
         if scored.target:
             entry["target"] = scored.target
         first_word = scored.words[0]["word"] if scored.words else None
-        present = self.locator.mask_presence(caption, index, first_word, readings[self.plain], self.vocabulary)
+        reading = readings[self.plain]
+        if reading.present is not None and not scored.is_own_choice:
+            # What the network says of presence at a mask is about its own choice of word, and not about a candidate.
+            others = reading.present.copy()
+            others[caption.masks[index].position] = math.nan
+            reading = reading._replace(present=others)
+        present = self.locator.mask_presence(caption, index, first_word, reading, self.vocabulary)
         return entry | self._located(Referent(scored.reading.alignment, scored.tokens, present), scored.reading, size)
 
     def _located(self, referent: Referent, reading: Reading, size: Size) -> dict[str, Any]:

@@ -19,6 +19,7 @@ ScoreTarget = Callable[[np.ndarray, Sequence[int]], dict[str, Any]]  # see `voca
 
 class ScoredMask(NamedTuple):
     words: list[dict[str, Any]]  # best first
+    is_own_choice: bool  # The first word is the one that the model would say with no candidates.
     target: dict[str, Any] | None
     reading: Reading  # the one that its boxes come from
     tokens: list[int]  # and its positions there
@@ -55,20 +56,22 @@ class TokenScores:
         reading = readings[self.plain]
         long = None if reading.long_log_probs is None else reading.long_log_probs[self.index]
         log_probs = self.vocabulary.merged(reading.log_probs[self.index], long, self.mask)
+        words = self.vocabulary.best_words(log_probs, self.mask, top_k)
+        is_own_choice = True
         if self.candidates:
+            own_choice = [word["word"] for word in words[:1]]
             scores = self.candidate_scores(self.candidates, log_probs, readings)
             words = [{"word": word, "score": scores[word]} for word in sorted(scores, key=lambda word: -scores[word])]
-        else:
-            words = self.vocabulary.best_words(log_probs, self.mask, top_k)
+            is_own_choice = find_word(own_choice, words[0]["word"]) is not None
         if not self.target:
-            return ScoredMask(words, None, reading, [self.mask.position])
+            return ScoredMask(words, is_own_choice, None, reading, [self.mask.position])
 
         target = {"word": self.target, "tokens": len(self.vocabulary.token_ids(self.target, self.mask))}
         target["score"] = math.exp(self.log_score(self.target, log_probs, readings))
         target |= self.target_scores(self.target, log_probs, readings, score_target)
         length = len(self.vocabulary.columns(self.target, self.mask))
         positions = list(range(self.mask.position, self.mask.position + length))
-        return ScoredMask(words, target, readings[self.widened(self.target)], positions)
+        return ScoredMask(words, is_own_choice, target, readings[self.widened(self.target)], positions)
 
     def log_score(self, word: str, log_probs: np.ndarray, readings: Readings) -> float:
         """What has no column of its own gets the mean of its tokens' log-probabilities, so length costs nothing."""

@@ -11,7 +11,7 @@ from PIL import Image
 from transformers import pipeline
 
 from dataset_builder.gova_words import PAPER_UNSEEN_WORDS, SUBSET_UNSEEN_WORDS
-from modeling_octobert import DEFAULT_CHECKPOINT
+from modeling_octobert import DEFAULT_CHECKPOINT, learn_words
 from modeling_octobert.checkpoints.general_list import read_entries
 from modeling_octobert.model.places import speaks_of_place
 
@@ -185,3 +185,12 @@ def test_the_docs_python_runs(beside_examples, capsys, page, printed):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), re.DOTALL):
         exec(code, {})
     assert printed in capsys.readouterr().out
+
+
+def test_a_candidate_does_not_borrow_the_presence_of_another_taught_word():
+    ask = pipeline("grounded-fill-mask")
+    cat, cup = (ROOT / f"examples/{name}.jpg" for name in ("cat", "coffee"))
+    learn_words(ask.model, ask.processor, [{"word": "toma", "image": cat}, {"word": "dax", "image": cup}])
+    row = {"image": cat, "text": "This is a <mask>."}
+    own, other = (ask(row | {"candidates": [word]})["masks"][0] for word in ("toma", "dax"))
+    assert own["presence"] == "present" != other["presence"]

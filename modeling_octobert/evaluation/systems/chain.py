@@ -37,8 +37,8 @@ class Weights(NamedTuple):
 # A user would tune for the task at hand, so each benchmark has its own. They are from benchmarks/chain_weights.py.
 TUNED = {
     "flickr": Weights(photo=0.374, length=-20.0),  # The fit's bound: its tuning words have one token.
-    "coco": Weights(photo=0.901, length=3.445),
-    "objects": Weights(photo=0.901, length=3.445),
+    "coco": Weights(photo=0.621, length=3.75),
+    "objects": Weights(photo=2.004, length=4.992),
 }
 
 
