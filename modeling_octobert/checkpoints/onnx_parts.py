@@ -94,4 +94,9 @@ def _word_inputs(word_list: WordList, tokens: int) -> dict[str, Tensor]:
 
 def text_side_part(side: TextSide) -> Part:
     example = {"text_ids": torch.from_numpy(side.tokenizer("thing"))}
-    return Part(side.network, lambda text_ids: {"vector": side.network(text_ids)}, example, [side.network.text_model])
+    return Part(
+        side.network,
+        lambda text_ids: {"vector": side.network(text_ids)},
+        example,
+        [side.network.get_submodule("text_model")],
+    )

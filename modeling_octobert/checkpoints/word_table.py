@@ -83,7 +83,7 @@ def build_open_vocabulary(
     words.long_words.copy_(_padded(list(long_words)))
     _set_spellings(words, spellings, tokenizer)
 
-    columns = {ids[0]: ids for ids in spellings if len(ids) == 1}
+    columns: dict[int, Spelling] = {ids[0]: ids for ids in spellings if len(ids) == 1}
     columns |= dict(enumerate(long_words, config.text_config.vocab_size))
     rows = [spellings[ids].row for ids in columns.values()]
     traits = [_traits(ids, spellings[ids], ids in as_listed, counts) for ids in columns.values()]

@@ -62,6 +62,7 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
         self.heads = parts.heads(config)
         self.naming_tower, self.open_vocabulary = None, None
         if config.word_list_size:
+            assert config.naming_config is not None
             self.naming_tower = SiglipTower(SiglipVisionConfig(**config.naming_config["vision_config"]), parts.pixels)
             self.open_vocabulary = OpenVocabulary(config)
         self.tower_places = TowerPlaces({})
@@ -133,7 +134,8 @@ class OctoBertForGroundedMaskedLM(PreTrainedModel):
             logits = last(words)
 
         if options.output_evidence or self.config.learned_words:
-            evidence = Evidence(positions, words, *self.heads.referents(features, objects, grounding), siglip)
+            appearances, attention = self.heads.referents(features, objects, grounding)
+            evidence = Evidence(positions, words, appearances, attention, siglip)
         presence = None
         if self.config.learned_words and options.word_sample is None:
             with _without_autocast(input_ids.device):

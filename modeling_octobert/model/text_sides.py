@@ -115,5 +115,5 @@ def _loaded(build: Callable[[], nn.Module], place: TowerPlace, prefix: str = "")
     network.load_state_dict({name: stored[prefix + name].float() for name in names}, assign=True)
     for module in network.modules():
         if hasattr(module, "position_ids"):  # the one buffer that no file holds
-            module.position_ids = torch.arange(module.position_ids.shape[1])[None]
+            module.position_ids = torch.arange(module.get_buffer("position_ids").shape[1])[None]
     return network.requires_grad_(False).eval()

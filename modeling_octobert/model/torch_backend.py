@@ -61,7 +61,7 @@ class TorchBackend:
     def vocabulary(self) -> Vocabulary:
         config, lookup = self.model.config, self.lookup
         plurals = [details["plural"] for details in self.model.lexicon.details]
-        listed = lookup and lookup.listed
+        listed = lookup.listed if lookup else None
         tokens = config.text_config.vocab_size
         return Vocabulary(self.processor.tokenizer, tokens, config.learned_words, listed, plurals, lookup)
 

@@ -82,7 +82,7 @@ class CaseMaker:
     def _salient_thing(self, photo: TuningPhoto) -> str:
         """Large things are the likelier ones to be named."""
         areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1).max() for boxes in photo.things.values()]
-        return self.rng.choices(list(photo.things), np.square(areas))[0]
+        return self.rng.choices(list(photo.things), np.square(areas).tolist())[0]
 
     def _of_word(self, kind: str, text: str, word: str) -> list[NamingCase]:
         if word.lower() in self.held_out:

@@ -184,7 +184,7 @@ class _Maker:
     def caption(self) -> PlaceExample | None:
         """A caption's own words about one person among several, from that person's phrase on."""
         scene = self.rng.choice(self.scenes)
-        row, people = self.rows[scene.photo], scene.nouns.get("person", ())
+        row, people = self.rows[scene.photo], scene.nouns.get("person", np.empty((0, 4)))
         caption = self.rng.choice(row["captions"])
         pairs = list(pairwise(phrase for phrase in caption["phrases"] if phrase["boxes"]))
         if len(people) < 2 or not pairs:
