@@ -55,7 +55,7 @@ def coloured_boxes(data: Path, split: str) -> list[list[ColouredBox]]:
     """For each photo that has some. People are left out, and so is a box that captions give two colours."""
     photos = []
     for row in load_split(data, split) or []:
-        named = defaultdict(set)
+        named: dict[Any, set[str]] = defaultdict(set)
         for caption in row["captions"]:
             for phrase in caption["phrases"]:
                 words = re.findall("[a-z]+", caption["text"][phrase["start"] : phrase["end"]].lower())

@@ -1,5 +1,6 @@
 """DINOv2, which tells look-alikes apart. Only taught words read it, and it is loaded when one first does."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -62,11 +63,10 @@ def _load(folder: Path, device: torch.device, precision: str) -> nn.Module:
 def look_at(tower: nn.Module, pixel_values: Tensor, pixels: Pixels) -> Tensor:
     """From one photo as the processor gives it, (1 + patches, width + colours): the photo, then its patches by rows."""
     values = functional.interpolate(pixel_values[None].float(), (SIDE, SIDE), mode="bicubic", antialias=True)
-    old_mean, old_std, mean, std = values.new_tensor([pixels.mean, pixels.std, PIXELS.mean, PIXELS.std])[
-        ..., None, None
-    ]
+    scales = values.new_tensor([pixels.mean, pixels.std, PIXELS.mean, PIXELS.std])
+    old_mean, old_std, mean, std = scales[..., None, None]
     rgb = values * old_std + old_mean
     states = tower((rgb - mean) / std).last_hidden_state[0]
-    colours = patch_colours(rgb[0], SIDE // tower.get_submodule("embeddings").patch_size)
+    colours = patch_colours(rgb[0], math.isqrt(len(states) - 1))
     colours = torch.cat([colours.mean(dim=0, keepdim=True), colours])
     return torch.cat([states.float(), colours], dim=1).half()

@@ -54,7 +54,7 @@ def run_tests(
         backend = load_backend(source, precision, cache or DEFAULT_CACHE)
         cache_looks(backend)
         predictor = Predictor(backend)
-        trials = []
+        trials: list[Trial] = []
         for seed, things in draws.items():
             trials += _trials(Tests(predictor, things, plan.rounds, seed), plan)
         preface = _PREFACE.format(
