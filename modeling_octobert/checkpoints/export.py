@@ -39,7 +39,7 @@ def export(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcessor, fol
     photo_parts = [name for name in parts if name != "caption"]
     sides = {}
     if model.open_vocabulary:
-        sides = {"owl": model.text_sides().owl, "siglip": model.text_sides().siglip}
+        sides = {"owl": model.text_sides().owl_side, "siglip": model.text_sides().siglip}
     parts |= {text_part(tower): text_side_part(side) for tower, side in sides.items()}
     for name, part in parts.items():
         logger.info("Exporting the %s part", name)

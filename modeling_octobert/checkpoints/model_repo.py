@@ -27,8 +27,9 @@ def save_portable(model: OctoBertForGroundedMaskedLM, processor: OctoBertProcess
     """Save for another machine. Towers from local folders go in whole, and the config forgets where they were."""
     places = {tower: getattr(model.config, tower) for tower in TOWERS}
     local = [tower for tower, place in places.items() if place and (Path(place).is_absolute() or Path(place).is_dir())]
+    model.save_pretrained(folder, with_towers=bool(local))  # It reads the towers' text halves from where they are.
     model.config.update(dict.fromkeys(local))
-    model.save_pretrained(folder, with_towers=bool(local))
+    model.config.save_pretrained(folder)
     processor.save_pretrained(folder)
     budget = read_budget(source)
     if budget:

@@ -69,7 +69,7 @@ class TextSides:
 
     @cached_property
     @torch.inference_mode(False)
-    def owl(self) -> TextSide:
+    def owl_side(self) -> TextSide:
         place, config = self._place("vision_tower"), self.config.vision_config
         network = _loaded(lambda: OwlText(config), place, _OWL_PREFIX)
         pieces = place.tokenizer().backend_tokenizer
@@ -86,12 +86,22 @@ class TextSides:
         tokenizer = PromptTokenizer(pieces, SiglipText.prompt, config.max_position_embeddings, config.pad_token_id)
         return TextSide(lowered(network.to(self.device), self.precision, onnx=True), tokenizer, self.device)
 
+    def owl(self, text: str) -> np.ndarray:
+        """Zeros for a checkpoint that release 0.2 published from local towers: it has no text half, and names none."""
+        if self._has_owl:
+            return self.owl_side(text)
+        return np.zeros(self.config.vision_config.text_config.hidden_size, dtype=np.float32)
+
+    @cached_property
+    def _has_owl(self) -> bool:
+        return self.places.find(self.config, "vision_tower") is not None
+
     def save(self, checkpoint: Path) -> None:
         """Into the subfolders where `TowerPlaces` finds them. The precision must be float32."""
         owl, siglip = checkpoint / "vision_tower", checkpoint / "naming_tower"
         place = self._place("vision_tower")
         place.tokenizer().save_pretrained(owl)
-        save_file(self.owl.network.state_dict(prefix=_OWL_PREFIX), owl / SAFE_WEIGHTS_NAME)
+        save_file(self.owl_side.network.state_dict(prefix=_OWL_PREFIX), owl / SAFE_WEIGHTS_NAME)
         siglip.mkdir(exist_ok=True)
         self.siglip.tokenizer.tokenizer.save(str(siglip / _TOKENIZER))
         save_file(self.siglip.network.state_dict(), siglip / SAFE_WEIGHTS_NAME)

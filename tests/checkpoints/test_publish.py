@@ -90,7 +90,7 @@ def test_the_written_folders_load_without_the_package(octobert, checkpoints, pip
 def test_a_model_leaves_its_paths_and_its_runs_files_behind(octobert, api, checkpoint, tmp_path_factory):
     status, out, _ = octobert("publish", "model", checkpoint, "--repo", "me/toy")
     assert (status, out) == (0, "The model is at hub:me/toy (private)\n")
-    assert {name for name in api.files if not name.endswith(".py")} == {
+    assert {name for name in api.files if not name.endswith(".py") and "_tower/" not in name} == {
         *("README.md", "config.json", "model.safetensors", "training.json"),
         *("processor_config.json", "tokenizer.json", "tokenizer_config.json"),
     }

@@ -131,7 +131,8 @@ def test_the_examples_answer_and_come_into_view_on_a_phone(page):
         ("teach", "status", "Error: type the word first"),
     ]:
         page.driver.execute_script("arguments[0].scrollIntoView({block: 'end'})", page.find(f"#{button}"))
-        assert not page.driver.execute_script(in_view, page.find(f"#{output}"))
+        if output == "answer":  # The status lies right by its button.
+            assert not page.driver.execute_script(in_view, page.find("#answer"))
         assert part in page.press(button, output)
         page.until(lambda output=output: page.driver.execute_script(in_view, page.find(f"#{output}")))
     assert page.read("caption").startswith("A man with a camera") and shown(page, "preview")

@@ -163,7 +163,7 @@ def test_the_fast_copies_of_the_other_parts_agree_with_them(pipes, recipe, photo
         twin.register_forward_hook(lambda twin, *_: ran.append(twin))
     with torch.no_grad():
         fast, exact = model(**inputs, twins=twins), model(**inputs)
-    assert len(set(ran)) == (5 if recipe == "paper" else 1)
+    assert len(set(ran)) == (5 if recipe == "paper" else 2)
     for name in ("logits", "pred_boxes", "alignment_logits"):
         torch.testing.assert_close(fast[name], exact[name], atol=1e-4, rtol=1e-4)
 

@@ -152,7 +152,7 @@ def test_config_takes_its_recipes_sizes_and_keeps_its_own(tmp_path):
     assert (config.hidden_size, config.num_queries, config.vision_config.model_type) == (192, 40, "resnet")
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
     with pytest.raises(ValueError, match="upgrade octobert"):
-        OctoBertConfig(format_version=3)
+        OctoBertConfig(format_version=4)
 
 
 def test_the_paper_recipe_has_the_papers_size():

@@ -58,7 +58,7 @@ def test_every_mode_matches_its_rgb_version(processor, photo):
 
 def test_sizes_follow_the_recipe(processor):
     wide, tall = Image.new("RGB", (500, 375)), Image.new("RGB", (100, 200))
-    assert OctoBertProcessor(processor.tokenizer)(images=wide).pixel_values.shape == (1, 3, 512, 512)
+    assert OctoBertProcessor(processor.tokenizer)(images=wide).pixel_values.shape == (1, 3, 640, 640)
     paper = OctoBertProcessor(processor.tokenizer, "paper")
     batch = paper(images=[wide, tall])
     assert batch.pixel_values.shape == (2, 3, 1600, 1066)

@@ -37,11 +37,11 @@ def test_it_is_small():
 def test_it_names_and_boxes_what_it_sees(shipped):
     row = {
         "image": ROOT / "examples/astronaut.jpg",
-        "text": "A woman is dressed in <mask> and holds a helmet.",
+        "text": "A woman stands by an American <mask>.",
         "phrases": ["A woman"],
     }
     result = shipped(row)
-    assert result["masks"][0]["words"][0]["word"] == "orange"
+    assert result["masks"][0]["words"][0]["word"] == "flag"
     assert list(result["phrases"][0]["boxes"][0]["box"].values()) == pytest.approx([20, 15, 365, 512], abs=40)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from released.archives import (
     EXACT,
     HERE,
@@ -21,7 +22,8 @@ from released.archives import (
     shipped_model_of,
     unpack,
 )
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+from transformers import pipeline
 
 from modeling_octobert import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT, learn_word, merge_words
 from modeling_octobert.model.boxes import iou
@@ -110,6 +112,19 @@ def test_a_compact_checkpoint_keeps_its_network_also_when_saved_again(stored, mo
     assert_keeps_weights(again.model, model)
     for pinned in read("answers.json")[model]:
         assert_same(again(pinned["row"]), ask(pinned["row"]))
+
+
+def test_a_compact_checkpoint_that_holds_its_towers_and_names_none_still_answers(stored):
+    config = json.loads(Path("compact/config.json").read_text())
+    weights = load_file("compact/model.safetensors")
+    towers = pipeline("grounded-fill-mask", model="compact", device="cpu").model.state_dict()
+    weights |= {name: one.clone() for name, one in towers.items() if name.startswith(("text_tower.", "vision_tower."))}
+    save_file(weights, "whole.safetensors")
+    Path("whole.safetensors").replace("compact/model.safetensors")
+    Path("compact/config.json").write_text(json.dumps(config | {"text_tower": None, "vision_tower": None}))
+    ask = pipeline("grounded-fill-mask", model="compact", device="cpu", precision="float32")
+    result = ask({"image": Image.new("RGB", (64, 64)), "text": "A red zorp is by a <mask>.", "phrases": ["A red zorp"]})
+    assert result["masks"][0]["words"] and result["phrases"][0]["boxes"]
 
 
 def test_a_compact_checkpoint_is_no_worse_on_its_own_data(stored, octobert):
