@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from contextlib import contextmanager
 
 from selenium import webdriver
@@ -39,8 +40,12 @@ class Page:
 
     def drop(self, selector, file):
         """As from a file manager."""
-        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", self.find(selector))
-        box = self.driver.execute_script("return arguments[0].getBoundingClientRect()", self.find(selector))
+        box, before = None, {}
+        while box != before:  # The page may still be scrolling to an answer.
+            self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", self.find(selector))
+            before = self.driver.execute_script("return arguments[0].getBoundingClientRect()", self.find(selector))
+            time.sleep(0.7)
+            box = self.driver.execute_script("return arguments[0].getBoundingClientRect()", self.find(selector))
         place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         dragged = {"items": [], "files": [str(file)], "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):

@@ -27,7 +27,8 @@ _EXTREMES = "nearest|closest|farthest|furthest"
 _PLACE = rf"(?:{_PLACES}|{_EXTREMES})(?:most)?\b"
 _PLACE_WORDS = re.compile(
     rf"""\b(?:(?:on|in|at|to|from|towards?|the|very|far|{_EXTREMES})\s+)*  # These only lead up to the place.
-    {_PLACE} (?:[\s/-]+(?:{_PLACE}|(?:hand|side|most|corner|edge)\b))*+
+    # All the words of place that follow are taken. Python 3.11.2 gets a possessive quantifier wrong here.
+    {_PLACE} (?=(?P<more>(?:[\s/-]+(?:{_PLACE}|(?:hand|side|most|corner|edge)\b))*))(?P=more)
     (?:\s+of\s+(?:the\s+)?(?:picture|pic|photo|image|frame|screen)\b
       |(?!\s+(?:of|to|from)\b))  # "Left of the car" relates two things, and would leave nonsense behind.
     """,

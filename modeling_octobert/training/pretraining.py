@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,9 @@ def pretrain(
         name, earlier = family if grounding else f"{family} w/o G", None
         if config:
             model, processor = load_checkpoint(checkpoint) if checkpoint else fresh_model(config, settings)
+            # Weights that are mapped from a file may lie off the usual alignment, and a product then rounds otherwise.
+            for weights in chain(model.parameters(), model.buffers()) if checkpoint else ():
+                weights.data = weights.data.clone()
         else:
             model, processor = load_checkpoint(str(init_from))
             name = (family if model.config.grounding and grounding else f"{family} w/o G") + " (FT)"
