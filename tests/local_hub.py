@@ -34,7 +34,7 @@ class _Files(BaseHTTPRequestHandler):
         if repo not in hub.repos:
             return self._head(404, {"X-Error-Code": "RepoNotFound"})
         if not (hub.repos[repo] / name).is_file():
-            return self._head(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
+            return self._head(404, {} if hub.is_mirror else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         if fault == "refused":
             return self._head(503, {})
 
@@ -68,12 +68,13 @@ def local_hub(cache):
     """Meanwhile every download asks this server, and goes to `cache`.
 
     Fill its `repos` with a folder for each id, and its `faults` with "refused", "cut" or "gated" for an id and a
-    file's name. `downloads` lists what it has sent.
+    file's name. `downloads` lists what it has sent. With `is_mirror`, a missing file gets a 404 with no headers.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Files) as hub, pytest.MonkeyPatch.context() as patch:
         hub.repos = {}
         hub.faults = {}
         hub.downloads = []
+        hub.is_mirror = False
         address = f"http://127.0.0.1:{hub.server_port}"
         patch.setattr(constants, "ENDPOINT", address)
         patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")

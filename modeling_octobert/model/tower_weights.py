@@ -3,12 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
@@ -59,9 +60,21 @@ def weights_file(source: str, revision: str | None, **hub_kwargs: Any) -> str:
         if Path(source).is_dir() or hub_kwargs.get("local_files_only"):
             raise
     for name in _SMALL_FILES:
-        with _fetching(name, source), suppress(RemoteEntryNotFoundError):  # not every tower has each
-            hf_hub_download(source, name, revision=revision, **hub_kwargs)
+        with _fetching(name, source):
+            _download_if_it_exists(source, revision, name, **hub_kwargs)
     return tower_file(source, revision, SAFE_WEIGHTS_NAME, **hub_kwargs)
+
+
+def _download_if_it_exists(source: str, revision: str | None, name: str, **hub_kwargs: Any) -> None:
+    try:
+        hf_hub_download(source, name, revision=revision, **hub_kwargs)
+    except RemoteEntryNotFoundError:
+        return
+    except LocalEntryNotFoundError as error:
+        # A mirror's 404 may lack the Hub's headers, and the client then reports a failed connection.
+        answer = error.__cause__
+        if not isinstance(answer, HfHubHTTPError) or answer.response.status_code != HTTPStatus.NOT_FOUND:
+            raise
 
 
 class TowerPlace(NamedTuple):

@@ -66,6 +66,14 @@ def test_a_broken_download_is_named_and_the_next_run_ends_it(thin, hub, tmp_path
     assert not whole & set(hub.downloads)
 
 
+@pytest.mark.parametrize("recipe", ["compact", "naive"])
+def test_a_mirror_that_gives_a_bare_404_for_a_missing_file_serves_the_towers(thin, hub, tmp_path, recipe):
+    folder, hub.repos = thin[recipe]
+    expected = use_every_part(folder, tmp_path / "from-hub")
+    hub.is_mirror = True
+    assert use_every_part(folder, tmp_path / "from-mirror") == expected
+
+
 def test_once_a_model_has_loaded_its_text_halves_need_no_network(thin, hub, tmp_path, monkeypatch):
     folder, hub.repos = thin["compact"]
     model = OctoBertForGroundedMaskedLM.from_pretrained(folder)
