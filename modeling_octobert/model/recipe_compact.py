@@ -11,12 +11,11 @@ from octobert_core.box_rules import FitRule
 from .layers import ByteDropout, LayerStyle
 from .loss_regions import WEIGHTS, compact_box_losses
 from .recipe import Pixels, Recipe, TrainingDefaults
-from .region_network import RegionEmbeddings, RegionHeads
+from .region_network import SHARE_SCALE, RegionEmbeddings, RegionHeads, with_hints
 from .tensors import Embedded, Features, Grounding
 from .tower_owl import OwlTower, owl_logits, region_sizes, scoring_part, without_patch_state
 
 _FIRST_TRUST = (0.5, 0.0, 0.0)  # in each hint, so that training begins from OWL-ViT's own choice
-_SHARE_SCALE = 4  # It brings a probability to the size of the other hints.
 _USUAL_FOUND_LOGIT = -2  # about OWL-ViT's logit of a thing that it has found
 
 
@@ -45,15 +44,13 @@ class CompactEmbeddings(RegionEmbeddings):
             known = features.matches.known
             logits = features.matches.logits
         above_mean = logits - logits.mean(dim=1, keepdim=True)
-        share = _SHARE_SCALE * logits.softmax(dim=1)
-        sureness = _SHARE_SCALE * (logits - _USUAL_FOUND_LOGIT).sigmoid()
+        share = SHARE_SCALE * logits.softmax(dim=1)
+        sureness = SHARE_SCALE * (logits - _USUAL_FOUND_LOGIT).sigmoid()
         hints = [above_mean, share, sureness][: _hint_count(self.config)]
         return torch.stack(hints, dim=-1) * known[:, None, :, None]
 
 
 class CompactHeads(RegionHeads):
-    """Each token adds the hints to its alignment, as far as it trusts them."""
-
     def __init__(self, config: PreTrainedConfig) -> None:
         sizes = region_sizes(config)
         super().__init__(config, sum(sizes), _hint_count(config), phrases=bool(config.word_list_size))
@@ -65,8 +62,7 @@ class CompactHeads(RegionHeads):
         trust = self.hint_gate(text)
         if self.config.word_list_size:
             trust = trust + trust.new_tensor(_FIRST_TRUST)
-        trusted_hints = (embedded.hints * trust[:, None]).sum(dim=-1)
-        return grounding._replace(alignment_logits=grounding.alignment_logits + trusted_hints)
+        return with_hints(grounding, embedded.hints, trust)
 
     def appearances(self, regions: Tensor) -> Tensor:
         """OWL-ViT's class embedding."""

@@ -12,12 +12,11 @@ from transformers import Dinov2Config, PreTrainedConfig, RobertaForMaskedLM
 from .layers import ByteDropout
 from .recipe import DINOV2, Views, WordSample
 from .recipe_compact import COMPACT
-from .region_network import RegionEmbeddings, RegionHeads, Standardize, ZeroLinear
+from .region_network import SHARE_SCALE, RegionEmbeddings, RegionHeads, Standardize, ZeroLinear, with_hints
 from .tensors import Embedded, Features, Grounding, MatchVectors
 from .tower_dino import NUM_COLOURS, PIXELS, DinoTower, dino_tower, region_size
 
 _NUM_HINTS = 2
-_SHARE_SCALE = 4  # It brings a probability to the size of the other hint.
 _WORD_DROPOUT = 0.25
 _WORD_SPEED = 0.5
 _COLOUR_WEIGHT = 0.5  # against a channel of DINOv2's
@@ -73,7 +72,7 @@ class NaiveEmbeddings(RegionEmbeddings):
         is_word = features.input_ids != self.mask_id
         matches = (vectors.regions @ vectors.words.detach().mT) * is_word[:, None]  # (B, V, T)
         above_mean = matches - matches.mean(dim=1, keepdim=True)
-        share = _SHARE_SCALE * matches.softmax(dim=1)
+        share = SHARE_SCALE * matches.softmax(dim=1)
         return torch.stack([above_mean, share], dim=-1)
 
 
@@ -87,12 +86,10 @@ class NaiveHeads(RegionHeads):
             self.match_gate = ZeroLinear(config.hidden_size, 1)
 
     def ground(self, features: Features, embedded: Embedded, objects: Tensor, text: Tensor) -> Grounding:
-        """Each token adds the hints to its alignment, as far as it trusts them."""
         grounding = super().ground(features, embedded, objects, text)
         if embedded.hints is None:
             return grounding
-        trusted_hints = (embedded.hints * self.hint_gate(text)[:, None]).sum(dim=-1)
-        return grounding._replace(alignment_logits=grounding.alignment_logits + trusted_hints)
+        return with_hints(grounding, embedded.hints, self.hint_gate(text))
 
     def word_states(
         self,

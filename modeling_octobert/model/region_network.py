@@ -14,6 +14,7 @@ from .layers import ByteDropout, padding_bias
 from .tensors import Embedded, Features, Grounding, Queries
 
 MAX_TOKEN_DISTANCE = 6  # Attention tells the distances between tokens apart up to this one.
+SHARE_SCALE = 4  # It brings a probability to the size of the other hints.
 
 _NUM_RELATIONS = 7
 # Adam moves the few weights of an attention bias no faster than any others, and they have much further to go.
@@ -129,6 +130,12 @@ class RegionEmbeddings(nn.Module):
     def _hints(self, features: Features, token_embeddings: Tensor) -> Tensor | None:
         """(B, V, T, hints), or None in a model that has none."""
         return None
+
+
+def with_hints(grounding: Grounding, hints: Tensor, trust: Tensor) -> Grounding:
+    """Each token adds the hints, (B, V, T, hints), to its alignment as far as it trusts them, (B, T, hints)."""
+    trusted_hints = (hints * trust[:, None]).sum(dim=-1)
+    return grounding._replace(alignment_logits=grounding.alignment_logits + trusted_hints)
 
 
 class RegionHeads(nn.Module):

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -226,7 +225,9 @@ class TorchBackend:
         return torch.from_numpy(vectors).to(self.model.device, self.model.dtype)
 
 
-def masked_batch(processor: Any, input_ids: Sequence[Sequence[int]], device: torch.device) -> dict[str, Tensor]:
+def masked_batch(
+    processor: OctoBertProcessor, input_ids: Sequence[Sequence[int]], device: torch.device
+) -> dict[str, Tensor]:
     """The model's inputs for these captions, with `word_positions` at their masks."""
     batch = {name: value.to(device) for name, value in processor.batch_tokens(input_ids).items()}
     batch["word_positions"] = batch["input_ids"] == processor.tokenizer.mask_token_id
@@ -253,10 +254,10 @@ def as_readings(output: OctoBertOutput, masks: Tensor) -> list[Reading]:
 def _split_by_caption(fields: dict[str, Tensor], masks: Tensor, dtype: torch.dtype) -> list[Reading]:
     """A field has a row for each caption, unless it is one of those that have a row for each mask."""
     first_masks = masks.sum(dim=1).cumsum(dim=0).tolist()[:-1]
-    by_caption: dict[str, Any] = {}
+    by_caption: dict[str, list[np.ndarray]] = {}
     for name, values in fields.items():
         array = values.float().cpu().numpy()
-        by_caption[name] = np.split(array, first_masks) if name in MASK_FIELDS else array
+        by_caption[name] = np.split(array, first_masks) if name in MASK_FIELDS else list(array)
     readings = []
     for caption in range(len(masks)):
         reading = Reading(**{name: rows[caption] for name, rows in by_caption.items()})

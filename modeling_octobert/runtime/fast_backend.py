@@ -30,7 +30,8 @@ class _FastTextSides(TextSides):
 
     def _siglip_network(self, network: nn.Module) -> nn.Module:
         fast = lowered(network, self.precision)
-        return network if fast is network else _apart_from_its_file(fast)
+        _let_go_of_file(fast, self.precision)
+        return fast
 
 
 class FastBackend(TorchBackend):
@@ -111,13 +112,13 @@ class FastBackend(TorchBackend):
 
         One tower is let go before the next is read, which keeps the peak of memory low.
         """
-        if self.precision == "float32":
-            return
-        self.model.vision_tower = _apart_from_its_file(self.vision_tower)
+        self.model.vision_tower = self.vision_tower
+        _let_go_of_file(self.vision_tower, self.precision)
         if self.naming_tower is not None:
-            self.model.naming_tower = _apart_from_its_file(self.naming_tower)
+            self.model.naming_tower = self.naming_tower
+            _let_go_of_file(self.naming_tower, self.precision)
         self.model.text_tower.base_model.encoder = self.text_tower.encoder
-        _apart_from_its_file(self.model.text_tower)
+        _let_go_of_file(self.model.text_tower, self.precision)
 
     def encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """On a CPU, each distinct caption is read once, and with no padding.
@@ -141,8 +142,9 @@ class FastBackend(TorchBackend):
             return super().read(photos, passes, extras)
 
 
-def _apart_from_its_file(tower: Module) -> Module:
+def _let_go_of_file(tower: nn.Module, precision: str) -> None:
     """A single weight that still lay in the tower's file would keep all of that file in memory."""
+    if precision == "float32":
+        return  # The tower needs every weight of its file.
     for parameter in tower.parameters():
         parameter.data = parameter.data.clone()
-    return tower
