@@ -1,4 +1,12 @@
-"""The files of an export."""
+"""The files of an export. Each graph is one of these parts:
+
+- `photo` turns `pixel_values`, normalised by the manifest's `mean` and `std`, into `region_states` and `region_boxes`.
+- `naming` (for `compact`) and `look` (for taught words) turn the same into `siglip_patches` and `look_patches`.
+- `owl_text` and `siglip_text` (for `compact`) turn the `text_ids` of an unlisted word or phrase into a `vector`.
+- `caption` turns `input_ids` and those outputs into the fields of a `Reading`.
+
+A manifest that lacks `thresholds`, or whose `box_rule` lacks `max_iou` and `plural_factor`, takes the defaults.
+"""
 
 import json
 import os

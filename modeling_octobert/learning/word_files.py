@@ -1,4 +1,8 @@
-"""Taught words in a file of their own, for other copies of the same model. docs/formats.md describes the file."""
+"""Taught words in a file of their own, for other copies of the same model.
+
+It is one safetensors file, with `N/row` and the tensors of the record for the Nth word. Its metadata holds the words'
+other fields, and a digest of the model that they belong to.
+"""
 
 import hashlib
 import json

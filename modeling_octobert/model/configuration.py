@@ -157,7 +157,7 @@ class OctoBertConfig(PreTrainedConfig):
     background_size: int = 0
     learned_words: list[str] = field(default_factory=list)
     learned_spellings: list[list[list[int]]] = field(default_factory=list)  # each word's token ids in a caption
-    learned_details: list[dict[str, Any]] = field(default_factory=list)  # see docs/formats.md
+    learned_details: list[dict[str, Any]] = field(default_factory=list)  # see `Entry` in taught_lexicon.py
     taught_settings: dict[str, float | int] = field(default_factory=lambda: asdict(TaughtSettings()))
     mask_token_id: int | None = None
     unk_token_id: int | None = None

@@ -1,4 +1,15 @@
-"""Saves into a folder without spoiling what it holds, adds the model's code, and uploads what was saved."""
+"""Saves into a folder without spoiling what it holds, adds the model's code, and uploads what was saved.
+
+With `trust_remote_code`, transformers reads a checkpoint's code from one flat folder. So each checkpoint gets a copy
+of this folder's files, and of those of `octobert_core` that they import, and their imports are pointed at the copies.
+Three rules follow from that.
+
+- Neither folder has subfolders, and no file name occurs in both.
+- This folder imports from the core only as `from octobert_core.NAME import ...`, at the top of a file.
+- The files need nothing but torch, transformers and what those bring, and Pillow.
+
+The package adds the fast back end and the upgrades of old formats in its `__init__.py`.
+"""
 
 import inspect
 import os
@@ -40,11 +51,7 @@ def saving_into(folder: str | os.PathLike[str], options: dict[str, Any]) -> Iter
 
 
 def _write_code(folder: Path) -> None:
-    """Lets a checkpoint run with `trust_remote_code` where the package is not installed.
-
-    transformers reads a checkpoint's code from one flat folder. So the files of `model/` are copied into it, then those
-    of `octobert_core` that they import, and their imports are pointed at these copies.
-    """
+    """Lets a checkpoint run with `trust_remote_code` where the package is not installed."""
     # The pipeline imports all the rest. Naming it here also makes transformers fetch it with a checkpoint's other code,
     # so that a model that was loaded with `trust_remote_code` can be saved whole.
     from .pipeline import GroundedFillMaskPipeline

@@ -28,7 +28,10 @@ _FORMAT_2_LIFT = 4.0  # what the look of a word of format 2 added to its row
 
 
 class Entry(NamedTuple):
-    """One taught word. docs/formats.md lists the tensors of its record."""
+    """One taught word. A checkpoint has its record as a safetensors file inside `lexicon.records`.
+
+    The config's `learned_details` has that file's length in `bytes`, and the word's `kind`, `plural` and `stand_ins`.
+    """
 
     word: str
     spellings: list[list[int]]  # its token ids in a caption
