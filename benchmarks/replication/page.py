@@ -1,4 +1,4 @@
-"""Holds each claim of Ma, Pan and Chai (2023) against our figures, and writes the tables into the page."""
+"""Holds each claim of Ma, Pan and Chai (2023) against our figures, and writes the tables."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,18 +15,18 @@ from modeling_octobert.experiments.analysis.findings import findings
 from modeling_octobert.experiments.analysis.studies import Study
 
 from .figures import Figure, NotRun, scored, taught, verdict
-from .runs import CONTROLS, CURVE_STEPS, FINE_TUNED, GROUNDED, SEEDS, SHORT_STEPS, SHOTS, STEPS, WITHOUT
+from .runs import CONTROLS, CURVE_STEPS, FINE_TUNED, GROUNDED, SEEDS, SHOTS, WITHOUT
 
-START = "<!-- Written by benchmarks/replication, from here -->"
-END = "<!-- to here -->"
-
+_HEADING = (
+    "# The experiments of Ma, Pan and Chai (2023), repeated\n\n[Replication](../replication.md) says what was run."
+)
 _SEEN = "seen_test"
 _UNSEEN = "unseen_test"
 _GPPL = "log_gppl_all"
 _PPL = "log_ppl"
 _IOU = "iou_all"
 _SCORES = {_GPPL: "log G-PPL", _PPL: "log PPL", "hr_at_1": "HR@1", _IOU: "IoU", "iou_first": "IoU, best box"}
-_COMPARED = {GROUNDED: "grounded", WITHOUT: "w/o G", FINE_TUNED: "w/o G (FT)"}
+_COMPARED = {GROUNDED: "naive", WITHOUT: "naive w/o G", FINE_TUNED: "naive w/o G (FT)"}
 _METHODS = {"paper": "the paper's method", "binding": "binding"}
 
 # A claim says that its first figure is lower than its second, or higher, or nearly the same.
@@ -78,13 +78,8 @@ class Figures:
         self.output = output
 
     def of(self, system: str, test: str, score: str) -> Figure:
-        if system == "naive" and test == _SEEN:
-            return self.at_step(STEPS, score)
         names = [f"{system}-{seed}" for seed in SEEDS] if system in _COMPARED else [system]
         return scored([self.output / "results" / name for name in names], test, score)
-
-    def at_step(self, step: int, score: str) -> Figure:
-        return scored([self.output / f"curves/step-{step}"], _SEEN, score)
 
     def best_control(self) -> Figure:
         controls = [self.of(name, _UNSEEN, _IOU) for name in CONTROLS]
@@ -115,8 +110,8 @@ def _unseen_claim(figures: Figures, text: str, score: str, sign: int) -> Claim:
         score,
         sign,
         paper=(_paper_figure(_UNSEEN, score), _paper_figure(_SEEN, score)),
-        first=partial(figures.of, "naive", _UNSEEN, score),
-        second=partial(figures.of, "naive", _SEEN, score),
+        first=partial(figures.of, GROUNDED, _UNSEEN, score),
+        second=partial(figures.of, GROUNDED, _SEEN, score),
     )
 
 
@@ -156,7 +151,7 @@ def _claims(figures: Figures) -> Iterator[Claim]:
         _IOU,
         _HIGHER,
         paper=None,
-        first=partial(figures.of, "naive", _UNSEEN, _IOU),
+        first=partial(figures.of, GROUNDED, _UNSEEN, _IOU),
         second=figures.best_control,
     )
     yield _unseen_claim(figures, "They are located nearly as well as seen words", _IOU, _NEARLY_THE_SAME)
@@ -196,31 +191,28 @@ def _score_row(name: str, figure_of: Callable[[str], Figure]) -> TableRow:
     return name, cells or {_GPPL: "not run"}
 
 
-def _comparison_rows(figures: Figures, test: str, steps: int) -> Iterator[TableRow]:
+def _comparison_rows(figures: Figures, test: str) -> Iterator[TableRow]:
     """Ours with and without grounding, and then the paper's."""
-    length = "Short" if steps == SHORT_STEPS else f"{steps:,} steps"
     for kind, label in _COMPARED.items():
-        yield _score_row(f"{length}, {label}", partial(figures.of, kind, test))
+        yield _score_row(label, partial(figures.of, kind, test))
     for name in (_PAPER_GROUNDED, _PAPER_FINE_TUNED):
         yield f"{name} (paper)", paper_rows(test)[name]
 
 
-def _seen_table(figures: Figures, comparison_steps: int) -> Table:
-    rows = [_score_row("naive", partial(figures.of, "naive", _SEEN))]
-    for step in reversed(CURVE_STEPS[:-1]):
-        rows.append(_score_row(f"naive at step {step:,}", partial(figures.at_step, step)))
-    rows += _comparison_rows(figures, _SEEN, comparison_steps)
+def _seen_table(figures: Figures) -> Table:
+    rows = list(_comparison_rows(figures, _SEEN))
+    for step in reversed(CURVE_STEPS):
+        rows.append(_score_row(f"naive at step {step:,}", partial(figures.of, f"step-{step}", _SEEN)))
     for step, cells in _PAPER_CURVE.items():
         rows.append((f"W2W at step {step:,} (paper)", cells))
     return Table("Seen words", "", _SCORES, rows)
 
 
-def _unseen_table(figures: Figures, comparison_steps: int) -> Table:
-    rows = [_score_row("naive", partial(figures.of, "naive", _UNSEEN))]
+def _unseen_table(figures: Figures) -> Table:
+    rows = list(_comparison_rows(figures, _UNSEEN))
     for control in CONTROLS:
         name = control.replace("-", " ").capitalize()
         rows.append(_score_row(name, partial(figures.of, control, _UNSEEN)))
-    rows += _comparison_rows(figures, _UNSEEN, comparison_steps)
     return Table("Unseen words", "", _SCORES, rows)
 
 
@@ -240,22 +232,13 @@ def _predictor_table(folder: Path) -> Table:
     return Table(title, f"The paper's four findings, on {len(words)} seen words.", columns, rows)
 
 
-def rewrite_page(page: Path, output: Path, comparison_steps: int = SHORT_STEPS) -> None:
-    """Replaces what stands between the page's two marks. A new page gets the marks and the tables alone."""
-    text = page.read_text(encoding="utf-8") if page.exists() else f"{START}\n{END}\n"
-    before, start_mark, rest = text.partition(START)
-    _, end_mark, after = rest.partition(END)
-    if not (start_mark and end_mark):
-        raise ValueError(f"{page}: needs the lines {START} and {END}, between which the tables go")
-
+def write_page(page: Path, output: Path) -> None:
     figures = Figures(output)
     tables = [
         _claim_table(figures),
-        _seen_table(figures, comparison_steps),
-        _unseen_table(figures, comparison_steps),
+        _seen_table(figures),
+        _unseen_table(figures),
         _predictor_table(output / "predictors"),
     ]
-    # A table with no note leaves blank lines, and the intervals' brackets need no escape here.
-    written = markdown(tables, START).replace("\n\n\n\n", "\n\n").replace("\\[", "[").replace("\\]", "]")
     with new_file(page) as file:
-        file.write_text(f"{before}{written}\n{END}{after}", encoding="utf-8")
+        file.write_text(markdown(tables, _HEADING), encoding="utf-8")

@@ -15,11 +15,10 @@ from modeling_octobert.model.recipe_naive import NAIVE
 
 from .controls import BlankCaption, UsualBox
 
-STAGES = ("model", "curves", "controls", "comparison", "predictors", "fewshot")
+STAGES = ("comparison", "curves", "controls", "predictors", "fewshot")
 SEEDS = (0, 1, 2)
 STEPS = NAIVE.training.arguments["max_steps"]
-CURVE_STEPS = (STEPS // 10, 3 * STEPS // 10, 6 * STEPS // 10, STEPS)
-SHORT_STEPS = 300
+CURVE_STEPS = (STEPS // 10, 3 * STEPS // 10, 6 * STEPS // 10)
 
 GROUNDED = "grounded"
 WITHOUT = "without"
@@ -27,7 +26,8 @@ FINE_TUNED = "fine-tuned"
 CONTROLS = ("whole-photo", "top-region", "usual-box", "blank-caption")
 SHOTS = 8
 
-_FINE_TUNING_SHARE = 0.25  # of the steps of pre-training
+_FIRST_RUN = f"{GROUNDED}-{SEEDS[0]}"  # The curve, the controls and the predictors are of this run alone.
+_FINE_TUNING_STEPS = STEPS // 4
 _FINE_TUNING_RATE = 5e-4  # It was chosen for `compact`, on the tuning split.
 _SEEN_PHOTOS = 60
 _NEW_WORDS = SUBSET_UNSEEN_WORDS[:4]
@@ -44,15 +44,22 @@ class Runs:
     cache: Path
     precision: str
     norms: Path | None
-    comparison_steps: int = SHORT_STEPS
 
-    def model(self) -> None:
-        """The shipped model's run."""
-        self._train("naive", STEPS, *_FRESH, "--save_steps", STEPS // 10, "--save_total_limit", 0, "--tune_photos", 80)
-        self._evaluate("naive", "--splits", "unseen_test")
+    def comparison(self) -> None:
+        """Pre-training with grounding, against pre-training without it, before and after a grounded fine-tuning."""
+        for seed in SEEDS:
+            self._train(f"{GROUNDED}-{seed}", STEPS, seed, *_FRESH, "--save_at", *CURVE_STEPS)
+            self._train(f"{WITHOUT}-{seed}", STEPS, seed, *_FRESH, "--no_grounding")
+            start = ("--init_from", self._model_folder(f"{WITHOUT}-{seed}"), "--learning_rate", _FINE_TUNING_RATE)
+            other_seed = seed + len(SEEDS)  # With the same seed, it would meet its first batches again.
+            self._train(f"{FINE_TUNED}-{seed}", _FINE_TUNING_STEPS, other_seed, *start)
+            for kind in (GROUNDED, WITHOUT, FINE_TUNED):
+                self._evaluate(f"{kind}-{seed}", self._model_folder(f"{kind}-{seed}"))
 
     def curves(self) -> None:
-        self._command("curves", "curves", self._model_folder("naive"), "--steps", *CURVE_STEPS)
+        for step in CURVE_STEPS:
+            checkpoint = self._model_folder(_FIRST_RUN) / f"checkpoint-{step}"
+            self._evaluate(f"step-{step}", checkpoint, "--splits", "seen_test")
 
     def controls(self) -> None:
         for name in CONTROLS:
@@ -60,23 +67,10 @@ class Runs:
             if not (folder / SCORES).exists():
                 evaluate_system(self._control(name), self.data, folder, ["unseen_test"])
 
-    def comparison(self) -> None:
-        """Pre-training with grounding, against pre-training without it, before and after a grounded fine-tuning."""
-        steps = self.comparison_steps
-        quiet = ("--eval_strategy", "no", "--save_steps", SHORT_STEPS)
-        for seed in SEEDS:
-            self._train(f"{GROUNDED}-{seed}", steps, *_FRESH, *quiet, "--seed", seed)
-            self._train(f"{WITHOUT}-{seed}", steps, *_FRESH, *quiet, "--seed", seed, "--no_grounding")
-            start = ("--init_from", self._model_folder(f"{WITHOUT}-{seed}"), "--learning_rate", _FINE_TUNING_RATE)
-            other_seed = seed + len(SEEDS)  # With the same seed, it would meet its first batches again.
-            self._train(f"{FINE_TUNED}-{seed}", round(_FINE_TUNING_SHARE * steps), *start, *quiet, "--seed", other_seed)
-            for kind in (GROUNDED, WITHOUT, FINE_TUNED):
-                self._evaluate(f"{kind}-{seed}")
-
     def predictors(self) -> None:
         if not (self.output / "predictors").exists():
             norms = ["--norms", self.norms] if self.norms else []
-            self._command("analyze", "predictors", self.output / f"curves/step-{STEPS}", *norms)
+            self._command("analyze", "predictors", self.output / "results" / _FIRST_RUN, *norms)
 
     def fewshot(self) -> None:
         """Each seed's models are taught with that seed's photos."""
@@ -90,24 +84,25 @@ class Runs:
         return self.output / "models" / name
 
     def _control(self, name: str) -> System:
-        model = str(self._model_folder("naive"))
+        model = str(self._model_folder(_FIRST_RUN))
         if name == "usual-box":
             return UsualBox(self.data)
         if name == "blank-caption":
             return BlankCaption(load_model(model, self.precision, self.cache))
         return load_control(name, model, self.precision, self.cache)
 
-    def _train(self, name: str, steps: int, *flags: object) -> None:
+    def _train(self, name: str, steps: int, seed: int, *flags: object) -> None:
         folder = self._model_folder(name)
         budget = read_budget(folder) if (folder / "config.json").exists() else None
         if budget is None:
-            self._command("pretrain", f"models/{name}", "--max_steps", steps, *flags)
+            settings = ("--max_steps", steps, "--seed", seed, "--eval_strategy", "no")
+            self._command("pretrain", f"models/{name}", *settings, *flags)
         elif budget["steps"] != steps:
             sys.exit(f"{folder}: was trained for {budget['steps']} steps, not {steps}; choose another --output")
 
-    def _evaluate(self, name: str, *flags: object) -> None:
+    def _evaluate(self, name: str, model: Path, *flags: object) -> None:
         if not (self.output / "results" / name / SCORES).exists():
-            self._command("evaluate", f"results/{name}", "--model", self._model_folder(name), *flags)
+            self._command("evaluate", f"results/{name}", "--model", model, *flags)
 
     def _command(self, command: str, output: str, *flags: object) -> None:
         shared = ("--data", self.data, "--cache_dir", self.cache, "--precision", self.precision)

@@ -49,15 +49,13 @@ def test_the_page_gets_what_was_run_and_says_what_was_not(tmp_path):
             ]
             (folder := tmp_path / f"results/{kind}-{seed}").mkdir(parents=True)
             write_results(folder, {"system": {"name": kind}, "data": {"fingerprint": "toy"}}, cases)
-    (file := tmp_path / "page.md").write_text(f"Before\n{page.START}\nold\n{page.END}\nAfter\n")
-    page.rewrite_page(file, tmp_path)
-    lines = file.read_text().splitlines()
-    assert (lines[0], lines[-1]) == ("Before", "After") and "old" not in lines
+    page.write_page(tmp_path / "page.md", tmp_path)
+    lines = (tmp_path / "page.md").read_text().replace("\\", "").splitlines()
 
     def row(start):
         return next(line for line in lines if line.startswith(f"| {start}"))
 
     assert row("It helps to locate them").endswith("| 20.0 [20.0, 20.0] | replicates |")
     assert row("It helps to name them").endswith("| 2.10 against 1.10 | 1.00 [1.00, 1.00] | fails |")
-    assert row("Short, grounded").endswith("| 25.0 [25.0, 25.0] |")
+    assert row("naive |").endswith("| 25.0 [25.0, 25.0] |")
     assert row("Unseen words are located").endswith("| not run |") and row("By binding").endswith("| not run |")
