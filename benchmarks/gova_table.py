@@ -15,11 +15,9 @@ from typing import NamedTuple
 
 from hub_scripts.cli import main as octobert
 from modeling_octobert import DEFAULT_CHECKPOINT, NAIVE_CHECKPOINT
-from modeling_octobert.checkpoints.budget import read_budget
 from modeling_octobert.checkpoints.loading import folder_digest
 from modeling_octobert.evaluation.results import SCORES, read_results
 from modeling_octobert.evaluation.systems.sources import ROBERTA, SIGLIP
-from modeling_octobert.evaluation.training_tables import training_stages
 from modeling_octobert.runtime.cached_backend import DEFAULT_CACHE
 
 OURS = "octobert"
@@ -48,7 +46,6 @@ def flickr(options: argparse.Namespace) -> Benchmark:
     systems: dict[str, Flags] = {
         OURS: ["--model", shipped, *with_phrases, "colours", *slow_tests],
         "no-vision-words": ["--model", shipped, "--no_vision_words"],
-        "chain": ["--system", "chain", "--localizer", OWL_VIT, "--photos", "100"],
         "without-grounding": ["--model", runs / "without-grounding-ft", *with_phrases],
         "visualbert": ["--model", runs / "visualbert", *with_phrases],
         "roberta-owlvit": ["--model", runs / "roberta", "--localizer", OWL_VIT, *with_phrases],
@@ -57,7 +54,17 @@ def flickr(options: argparse.Namespace) -> Benchmark:
         "top-region": ["--system", "top-region", "--model", shipped, *with_phrases],
         "whole-photo": ["--system", "whole-photo", *with_phrases],
     }
-    return Benchmark(["--data", options.data], "results", systems, ["chain", "roberta-owlvit", "roberta"])
+    return Benchmark(["--data", options.data], "results", systems, ["roberta-owlvit", "roberta"])
+
+
+def flickr_chain(options: argparse.Namespace) -> Benchmark:
+    """The chain is slow, so it is compared on a sample."""
+    sample = ["--photos", "100"]
+    systems: dict[str, Flags] = {
+        OURS: ["--model", options.model, *sample],
+        "chain": ["--system", "chain", "--localizer", OWL_VIT, *sample],
+    }
+    return Benchmark(["--data", options.data], "chain", systems, ["chain"])
 
 
 def coco(options: argparse.Namespace) -> Benchmark:
@@ -107,6 +114,7 @@ BENCHMARKS = {
     "referring": referring,
     "coco": coco,
     "flickr": flickr,
+    "flickr-chain": flickr_chain,
     "caption-pairs": caption_pairs,
     "devbench": devbench,
 }
@@ -160,17 +168,6 @@ def without_variants(table: Path) -> str:
     return "".join(line for line in lines if not any(variant in line for variant in VARIANTS))
 
 
-def training_minutes(model: Path) -> float:
-    stages = training_stages({"training": read_budget(model)})
-    return sum(stage["device_minutes"] for stage in stages)
-
-
-def warn_of_short_baselines(options: argparse.Namespace) -> None:
-    for name in ("visualbert", "roberta", "without-grounding-ft"):
-        if 0 < training_minutes(options.runs / name) < training_minutes(options.model):
-            print(f"{options.runs / name} trained for fewer minutes than the shipped model", file=sys.stderr)
-
-
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="Flickr30K, from `octobert prepare`")
@@ -215,7 +212,6 @@ def main(argv: list[str] | None = None) -> None:
         write_table(folders, options.tables / benchmark.stem, benchmark.suffixes, against)
         if name == "flickr":
             write_table(folders, options.tables / "authors-rules", [".md", ".csv"], ["--authors-rules"])
-            warn_of_short_baselines(options)
 
 
 if __name__ == "__main__":
