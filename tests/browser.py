@@ -58,10 +58,20 @@ class Page:
             return element.get_property("value")
         return " ".join(element.get_property("innerText").split())
 
+    def wait_until_still(self, selector):
+        """A click misses its element while the page is scrolling to an answer."""
+        box, before = None, {}
+        while box != before:
+            before = box
+            time.sleep(0.2)
+            box = self.driver.execute_script("return arguments[0].getBoundingClientRect()", self.find(selector))
+
     def press(self, button, output):
         """Returns the output's text, once it has changed. The button is an id, or a selector with a space in it."""
         before = self.read(output)
-        self.find(button if " " in button else f"#{button}").click()
+        selector = button if " " in button else f"#{button}"
+        self.wait_until_still(selector)
+        self.find(selector).click()
         self.until(lambda: self.read(output) != before)
         return self.read(output)
 
